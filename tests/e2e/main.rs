@@ -1,0 +1,3 @@
+//! End-to-end tests of the real binary: one module for each topic.
+
+mod scripted_model;
