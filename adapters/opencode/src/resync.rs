@@ -1,0 +1,116 @@
+//! Catching up with the server, which never sends an event twice.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use adapter_sdk::futures::future::try_join;
+use adapter_sdk::json::Lenient;
+use adapter_sdk::{Result, Value, json};
+
+use crate::api::session_path;
+use crate::history::Pages;
+use crate::progress::Progress;
+use crate::run::Run;
+
+/// After this many failures to catch up, the turn is given up.
+const MAX_ATTEMPTS: u32 = 5;
+const RETRY_DELAY_MS: u64 = 1000;
+
+impl Run {
+    /// After a gap in the stream. A missed request, or a missed end, would be waited on for ever.
+    pub async fn recover(self: Rc<Self>) {
+        for attempt in 1..=MAX_ATTEMPTS {
+            let Err(failure) = self.resync().await else { return };
+            if attempt < MAX_ATTEMPTS {
+                self.api.host.sleep(RETRY_DELAY_MS).await;
+                continue;
+            }
+            let reason = format!("OpenCode's events were lost: {}", failure.message);
+            self.update_turn(|turn| turn.error(reason, false));
+        }
+    }
+
+    pub async fn resync(self: &Rc<Self>) -> Result<()> {
+        if !self.progress.read(Progress::is_working) {
+            return Ok(());
+        }
+        let status_events = self.progress.read(|progress| progress.status_events);
+        let before = self.statuses().await?;
+        let mut read = Vec::new();
+        while let Some(session) = self
+            .progress
+            .read(|progress| progress.sessions.keys().find(|id| !read.contains(*id)).cloned())
+        {
+            self.read_session(&session).await?;
+            read.push(session);
+        }
+        let (permissions, questions): (Vec<Value>, Vec<Value>) =
+            try_join(self.api.get("/permission"), self.api.get("/question")).await?;
+        let is_ours = |request: &&Value| self.follows(request["sessionID"].text());
+        permissions.iter().filter(is_ours).for_each(|request| self.take_permission(request));
+        questions.iter().filter(is_ours).for_each(|request| self.take_question(request));
+
+        // Only a session that was idle throughout is sure to have had all its messages read.
+        let after = self.statuses().await?;
+        self.update(|progress| {
+            // A subagent's end goes before its parent's.
+            for id in read.iter().rev() {
+                let overtaken = progress
+                    .sessions
+                    .get(id)
+                    .is_some_and(|session| session.status_event > status_events);
+                match after.get(id) {
+                    _ if overtaken => {}
+                    Some(status) => progress.status(id, status),
+                    None if before.contains_key(id) => {}
+                    None => progress.status(id, &json!({"type": "idle"})),
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// The sessions of this directory that are not idle.
+    pub async fn statuses(&self) -> Result<BTreeMap<String, Value>> {
+        let mut statuses: BTreeMap<String, Value> = self.api.get("/session/status").await?;
+        statuses.retain(|_, status| status["type"] != "idle");
+        Ok(statuses)
+    }
+
+    async fn read_session(&self, session: &str) -> Result<()> {
+        let is_new = |info: &Value| info["time"]["created"].count() >= self.opened_at_ms;
+        let mut pages = Pages::new(&self.api, session);
+        let mut newest_first = Vec::new();
+        while let Some(page) = pages.next().await? {
+            let reaches_back = !page.iter().all(|message| is_new(&message["info"]));
+            let fresh = page.into_iter().rev().filter(|message| is_new(&message["info"]));
+            let is_taken = |message: &Value| {
+                self.progress.read(|progress| progress.has_finished(message["info"]["id"].text()))
+            };
+            newest_first.extend(fresh.filter(|message| !is_taken(message)).map(without_output));
+            if reaches_back {
+                break;
+            }
+        }
+        let children: Vec<Value> = self.api.get(&session_path(session, "/children")).await?;
+        self.update(|progress| {
+            for message in newest_first.iter().rev() {
+                progress.begin_message(&message["info"]);
+                message["parts"].items().iter().for_each(|part| progress.part(part, &self.catalog));
+                progress.message(&message["info"]);
+            }
+            children.iter().filter(|child| is_new(child)).for_each(|child| progress.adopt(child));
+        });
+        Ok(())
+    }
+}
+
+/// Tool output is most of a message, and of no use here.
+fn without_output(mut message: Value) -> Value {
+    for part in message.get_mut("parts").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(state) = part.get_mut("state").and_then(Value::as_object_mut) {
+            state.retain(|name, _| name == "status" || name == "input");
+        }
+    }
+    message
+}
