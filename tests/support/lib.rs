@@ -6,6 +6,7 @@
 
 mod backend;
 mod client;
+mod fake_pi;
 mod gate;
 pub mod locations;
 pub mod model;
@@ -13,14 +14,17 @@ pub mod processes;
 mod rig;
 mod script;
 mod snapshot;
+mod strays;
 mod waiting;
 mod zcode;
 
 pub use backend::Backend;
 pub use client::{Bridge, Pending, Refusal};
+pub use fake_pi::Act;
 pub use gate::Gate;
 pub use rig::Rig;
 pub use script::{Step, ToolCall, parse_script, script};
 pub use serde_json::{Value, json};
 pub use snapshot::{Json, assert_completed, assert_ended, assert_holds, is_terminal, merged};
+pub use strays::{LEAVE_STRAY, LINGER};
 pub use waiting::{PATIENCE, eventually, eventually_some, within};

@@ -12,7 +12,7 @@ use std::{env, thread};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::locations::{SYSTEM_PATH, bridge_binary, built};
+use crate::locations::{SYSTEM_PATH, bridge_binary, built, in_repository, node_module};
 use crate::model::Model;
 use crate::processes::{self, Signal};
 use crate::{Backend, Bridge, Gate, PATIENCE, Step, merged, script, within};
@@ -95,6 +95,16 @@ impl Rig {
         let copied = Command::new("install").arg(source).arg(self.path(name)).status();
         assert!(copied.expect("install starts").success());
         self.path(name)
+    }
+
+    /// Copies a script of the repository to where its imports find the installed npm packages.
+    pub fn node_script(&self, source: &str) -> PathBuf {
+        let modules = self.dir("node").join("node_modules");
+        if !modules.is_symlink() {
+            symlink(node_module(""), modules).expect("a link can be made");
+        }
+        let text = fs::read(in_repository(source)).expect("the script exists");
+        self.file(Path::new("node").join(source), text)
     }
 
     /// Writes one of the bridge's own settings files, such as `config.toml`.
