@@ -2,8 +2,13 @@
 // its MCP servers, and lets no tool call through unless the bridge says so.
 
 /**
+ * @typedef {import("@earendil-works/pi-coding-agent").ExtensionAPI} Pi
+ * @typedef {{added: string[], removed: string[]}} ToolChanges
+ */
+
+/**
  * @typedef {object} Settings
- * @property {Record<string, object>} servers Entries of mcp.json.
+ * @property {Record<string, Parameters<Pi["registerMcpServer"]>[1]>} servers Entries of mcp.json.
  * @property {string[]} allowed Tool patterns. Empty: no list.
  * @property {string[]} denied Tool patterns.
  * @property {string[]} added Tools to switch on, if the lists let them be.
@@ -12,7 +17,7 @@
  */
 
 /** @type {Settings} */
-const settings = JSON.parse(process.env.BRIDGE_GATE_SETTINGS);
+const settings = JSON.parse(process.env.BRIDGE_GATE_SETTINGS ?? "");
 // Server entries can hold keys, which no shell command should inherit.
 delete process.env.BRIDGE_GATE_SETTINGS;
 
@@ -31,25 +36,29 @@ function matches(pattern, tool) {
 
 /** @type {(tool: string) => boolean} */
 function usable(tool) {
+  /** @param {string[]} patterns */
   const among = (patterns) => patterns.some((pattern) => matches(pattern, tool));
   const allowed = settings.allowed.length === 0 || among(settings.allowed);
   return allowed && !among(settings.denied) && !settings.useless.includes(tool);
 }
 
-/** @param {import("@earendil-works/pi-coding-agent").ExtensionAPI} pi */
+/** @param {Pi} pi */
 export default function (pi) {
+  /** @type {string[]} */
   const problems = [];
   for (const [name, entry] of Object.entries(settings.servers)) {
     try {
       pi.registerMcpServer(name, entry);
     } catch (error) {
-      problems.push(`MCP server ${name} is skipped: ${error.message}`);
+      problems.push(`MCP server ${name} is skipped: ${error}`);
     }
   }
 
   // A resumed session gets the tools that it last had. So each run notes in the session how it
   // changed them, and the next one undoes that first.
+  /** @type {ToolChanges} */
   let changes = { added: [], removed: [] };
+  /** @param {string[]} extra */
   const chooseTools = (extra) => {
     const active = pi.getActiveTools();
     const usual = [...new Set([...active, ...changes.removed])].filter(
@@ -74,8 +83,11 @@ export default function (pi) {
       (name) => !MCP_TOOL.test(name) && !tools.some((tool) => matches(name, tool)),
     );
     if (!settings.maintenance && unknown.length === 0) {
-      const history = context.sessionManager.getBranch();
-      changes = history.findLast((entry) => entry.customType === TOOL_CHANGES)?.data ?? changes;
+      for (const entry of context.sessionManager.getBranch()) {
+        if (entry.type === "custom" && entry.customType === TOOL_CHANGES) {
+          changes = /** @type {ToolChanges} */ (entry.data);
+        }
+      }
       const wanted = tools.filter((tool) => named.some((name) => matches(name, tool)));
       chooseTools([...wanted, ...settings.added]);
       pi.on("before_agent_start", () => chooseTools(changes.added));
@@ -86,7 +98,8 @@ export default function (pi) {
   });
 
   // Pi blocks the call if this throws. There is no timeout: the bridge owns the deadline.
-  pi.on("tool_call", async ({ toolCallId, toolName, input }, context) => {
+  pi.on("tool_call", async ({ toolCallId, toolName, input: typedInput }, context) => {
+    const input = /** @type {Record<string, unknown>} */ (typedInput);
     const tool = pi.getAllTools().find(({ name }) => name === toolName);
     const request = JSON.stringify({
       id: toolCallId,

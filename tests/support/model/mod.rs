@@ -4,6 +4,7 @@
 //! the step. Each wire format has a file, and a row in [`FORMATS`].
 
 mod direct;
+mod gemini;
 mod http;
 mod openai;
 
@@ -20,7 +21,7 @@ use crate::{Step, eventually, parse_script};
 
 pub use direct::ask;
 
-const FORMATS: &[Format] = &[openai::FORMAT, direct::FORMAT];
+const FORMATS: &[Format] = &[openai::FORMAT, direct::FORMAT, gemini::FORMAT];
 
 /// What a request without tools is answered: it asks for a title or a summary.
 pub const SUMMARY: &str = "a summary";
