@@ -2,12 +2,14 @@
 
 mod acp;
 mod behaviour;
-mod pi;
-mod scripted_model;
+mod opencode;
+mod commands;
 mod contract;
 mod crashes;
 mod limits;
+mod pi;
 mod random_calls;
 mod sandbox;
+mod scripted_model;
 mod settings;
 mod worktrees;

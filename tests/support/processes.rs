@@ -1,6 +1,7 @@
 //! Finding, measuring and signalling the processes that a test started.
 
 use std::fs;
+use std::time::Duration;
 
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
@@ -33,6 +34,14 @@ pub fn command_line(pid: u32) -> String {
 /// A number from `/proc/PID/status`, such as `Threads`, or `RssAnon` in KiB.
 pub fn status(pid: u32, name: &str) -> Option<u64> {
     status_field(pid, name)?.parse().ok()
+}
+
+/// Of its own threads, ended ones included, in Linux's ticks of 10 ms.
+pub fn cpu_time(pid: u32) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).expect("the process exists");
+    let (_, after_name) = stat.rsplit_once(") ").expect("the name is in brackets");
+    let user_and_system = after_name.split(' ').skip(11).take(2).flat_map(str::parse::<u64>);
+    Duration::from_millis(10 * user_and_system.sum::<u64>())
 }
 
 pub fn open_descriptors(pid: u32) -> usize {

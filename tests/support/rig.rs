@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::locations::{SYSTEM_PATH, bridge_binary, built, in_repository, node_module};
 use crate::model::Model;
 use crate::processes::{self, Signal};
-use crate::{Backend, Bridge, Gate, PATIENCE, Step, merged, script, within};
+use crate::{Backend, Bridge, Gate, Json, PATIENCE, Step, merged, script, within};
 
 /// Every process of a rig inherits this variable, which is how it alone is cleaned up.
 const MARK: &str = "BRIDGE_TEST_RIG";
@@ -186,6 +186,15 @@ impl Rig {
         bridge.finish(&self.start(bridge, steps, arguments))
     }
 
+    /// Why an empty task cannot be done, whether it is refused at once or fails later.
+    #[track_caller]
+    pub fn failure(&self, bridge: &Bridge, arguments: Value) -> String {
+        match bridge.try_call("start", self.task(&[], arguments)) {
+            Err(refusal) => refusal.message,
+            Ok(run) => bridge.until_status(&run, "failed")["error"].text().into(),
+        }
+    }
+
     /// Starts a run and waits until it is in mid-turn. Opening the gate makes it answer `held`.
     #[track_caller]
     pub fn hold(&self, bridge: &Bridge, arguments: Value) -> (Value, Gate) {
@@ -212,6 +221,16 @@ impl Rig {
         self.git("work", &["init", "--initial-branch=main"]);
         self.git("work", &["add", "--all"]);
         self.git("work", &["commit", "--allow-empty", "--message=Begin"]);
+    }
+
+    /// The keys that are held now, by the table that old and new bridges share.
+    pub fn leased_keys(&self) -> Vec<String> {
+        let read = || -> rusqlite::Result<_> {
+            let database = rusqlite::Connection::open(self.path(Self::LEASE_DB))?;
+            let mut query = database.prepare("select resource_key from resource_lease")?;
+            query.query_map([], |row| row.get(0))?.collect()
+        };
+        read().expect("the lease database can be read")
     }
 
     /// All that the rig started, directly or not, and that still lives.
