@@ -12,6 +12,7 @@ use crate::api::Api;
 use crate::models::{self, Catalog};
 use crate::progress::Progress;
 use crate::project::Project;
+use crate::resync::Held;
 use crate::rules::Agent;
 use crate::run::Run;
 use crate::tools::Tools;
@@ -92,6 +93,7 @@ impl OpenCode {
             untrusted,
             progress,
             requests: Watched::default(),
+            held: Held::default(),
             _claim: claim,
         };
         self.runs.update(|runs| runs.insert(id, Rc::new(run)));

@@ -1,5 +1,6 @@
 //! Catching up with the server, which never sends an event twice.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -15,19 +16,47 @@ use crate::run::Run;
 /// After this many failures to catch up, the turn is given up.
 const MAX_ATTEMPTS: u32 = 5;
 const RETRY_DELAY_MS: u64 = 1000;
+const MAX_HELD_EVENTS: usize = 1000;
+
+/// The events that arrive while a run catches up. Taken at once, they could end a message whose
+/// text is still to be read.
+#[derive(Default)]
+pub struct Held(RefCell<Option<Vec<(String, Value)>>>);
+
+impl Held {
+    /// Whether the event is kept for later.
+    pub fn keeps(&self, kind: &str, properties: &Value) -> bool {
+        let mut held = self.0.borrow_mut();
+        let Some(events) = held.as_mut().filter(|_| kind != "message.part.delta") else {
+            return false;
+        };
+        if events.len() < MAX_HELD_EVENTS {
+            events.push((kind.into(), properties.clone()));
+        }
+        true
+    }
+}
 
 impl Run {
     /// After a gap in the stream. A missed request, or a missed end, would be waited on for ever.
     pub async fn recover(self: Rc<Self>) {
-        for attempt in 1..=MAX_ATTEMPTS {
-            let Err(failure) = self.resync().await else { return };
-            if attempt < MAX_ATTEMPTS {
-                self.api.host.sleep(RETRY_DELAY_MS).await;
-                continue;
+        let mut cause = String::new();
+        for _ in 0..MAX_ATTEMPTS {
+            self.held.0.replace(Some(Vec::new()));
+            let result = self.resync().await;
+            let events = self.held.0.take().unwrap_or_default();
+            match result {
+                Ok(()) if events.len() < MAX_HELD_EVENTS => {
+                    return events.iter().for_each(|(kind, event)| self.take_event(kind, event));
+                }
+                Ok(()) => cause = "they come too fast".into(),
+                Err(failure) => cause = failure.message,
             }
-            let reason = format!("OpenCode's events were lost: {}", failure.message);
-            self.update_turn(|turn| turn.error(reason, false));
+            self.held.0.replace(Some(Vec::new()));
+            self.api.host.sleep(RETRY_DELAY_MS).await;
         }
+        self.held.0.take();
+        self.update_turn(|turn| turn.error(format!("OpenCode's events were lost: {cause}"), false));
     }
 
     pub async fn resync(self: &Rc<Self>) -> Result<()> {

@@ -12,6 +12,7 @@ use crate::models::Catalog;
 use crate::permissions::Requests;
 use crate::progress::Progress;
 use crate::project::Project;
+use crate::resync::Held;
 use crate::rules::Agent;
 use crate::sessions;
 use crate::tools::Tools;
@@ -45,11 +46,15 @@ pub struct Run {
     pub untrusted: Option<Project>,
     pub progress: Watched<Progress>,
     pub requests: Watched<Requests>,
+    pub held: Held,
     pub _claim: Claim,
 }
 
 impl Run {
     pub fn take_event(self: &Rc<Self>, kind: &str, properties: &Value) {
+        if self.held.keeps(kind, properties) {
+            return;
+        }
         let (session, info) = (properties["sessionID"].text(), &properties["info"]);
         if kind == "session.created" && self.follows(info["parentID"].text()) {
             self.update(|progress| progress.adopt(info));

@@ -43,7 +43,13 @@ impl OpenCode {
         match frame["payload"]["type"].text() {
             "server.connected" => self.stream.connected.update(|connected| *connected = true),
             "server.instance.disposed" => self.instances.disposed(properties["directory"].text()),
-            kind => self.all_runs().iter().for_each(|run| run.take_event(kind, properties)),
+            kind if properties["sessionID"].is_string() => {
+                let runs = self.all_runs();
+                let here =
+                    runs.iter().filter(|run| frame["directory"] == run.api.directory.as_str());
+                here.for_each(|run| run.take_event(kind, properties));
+            }
+            _ => {}
         }
     }
 

@@ -147,6 +147,10 @@ fn outcome(info: &Value, text: &str) -> Outcome {
             Outcome::failed("OpenCode compacted the session and then stopped without an answer")
         }
         "" | "tool-calls" | "error" => Outcome::failed("OpenCode ended the turn before its answer"),
+        "length" => Outcome {
+            text: Some(text.into()),
+            ..Outcome::failed("the answer was cut at the model's output limit")
+        },
         _ => Outcome::succeeded(text),
     }
 }

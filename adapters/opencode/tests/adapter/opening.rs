@@ -1,0 +1,120 @@
+//! Starting the server and opening a run.
+
+use adapter_sdk::testing::session_request;
+use adapter_sdk::{Action, FailureCode, Model, SessionRequest, Value, json};
+
+use crate::stand_in::{StandIn, rule};
+
+const CONTENT: &str = "OPENCODE_CONFIG_CONTENT";
+
+#[test]
+fn the_users_settings_and_proxy_exceptions_are_kept() {
+    let mut server = StandIn::new();
+    let kept = "// mine\r\n\"permission\": {\"z\": \"deny\", \"a\": \"ask\"}";
+    let content =
+        format!("\u{feff}{{{kept}, \"agent\": {{\"plan\": {{\"permission\": \"deny\"}}}},}}");
+    server.texts.insert(CONTENT.into(), content);
+    server.texts.insert("NO_PROXY".into(), "corp.example".into());
+    server.open(session_request()).unwrap();
+    let content = server.variable(CONTENT).unwrap();
+    assert!(content.contains(kept) && content.contains(r#""*": "deny""#), "{content}");
+    assert_eq!(server.variable("no_proxy").unwrap(), "corp.example,127.0.0.1,localhost,::1");
+    assert_eq!(server.spawns.len(), 1);
+    let holds_keys = |path: &str| path.starts_with("/config") || path == "/mcp";
+    assert!(server.sent.iter().all(|request| request.confidential == holds_keys(&request.path)));
+}
+
+#[test]
+fn broken_settings_are_named_but_not_quoted() {
+    for content in [r#"{"apiKey": "sk-secret" !"#, r#""sk-secret""#] {
+        let mut server = StandIn::new();
+        server.texts.insert(CONTENT.into(), content.into());
+        let message = server.open(session_request()).unwrap_err().message;
+        assert!(message.contains(CONTENT) && !message.contains("sk-secret"), "{message}");
+    }
+}
+
+#[test]
+fn the_server_starts_again_for_agents_and_hidden_tools_that_it_did_not_expect() {
+    let mut server = StandIn::new();
+    server.agents[0].1.push(rule("webfetch", "*", "deny"));
+    server.agents.push(("my \"own\"", vec![rule("*", "*", "deny"), rule("edit", "*", "allow")]));
+    server.open(session_request()).unwrap();
+    assert_eq!((server.spawns.len(), server.kills), (2, 1));
+    let config: Value = json::parse(&server.variable(CONTENT).unwrap()).unwrap();
+    assert_eq!(config["agent"]["build"]["permission"]["webfetch *"], "deny");
+    assert_eq!(
+        config["agent"]["my \"own\""]["permission"],
+        json!({"* *": "deny", "edit *": "ask"})
+    );
+}
+
+#[test]
+fn tools_that_a_run_cannot_use_are_hidden() {
+    let names = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
+    let read_only = SessionRequest { read_only: true, ..session_request() };
+    for (request, hidden) in [
+        (session_request(), &[][..]),
+        (SessionRequest { shell: false, ..read_only.clone() }, &["bash", "deploy", "edit"]),
+        (read_only, &["deploy", "edit"]),
+        (
+            SessionRequest { denied_tools: names(&["Write", "DEP*"]), ..session_request() },
+            &["deploy", "edit"],
+        ),
+        (
+            SessionRequest {
+                allowed_tools: names(&["Read", "write", "task"]),
+                ..session_request()
+            },
+            &["bash", "deploy", "question"],
+        ),
+    ] {
+        let mut server = StandIn::new();
+        server.open(request).unwrap();
+        let rules: Value = hidden.iter().map(|name| rule(name, "*", "deny")).collect();
+        assert_eq!(server.bodies("/session")[0]["permission"], rules);
+    }
+}
+
+#[test]
+fn what_opencode_would_ignore_is_refused() {
+    let refusal = |request| StandIn::new().open(request).unwrap_err().code;
+    let request = SessionRequest { denied_tools: vec!["shell".into()], ..session_request() };
+    assert!(matches!(refusal(request), FailureCode::Invalid));
+    let request = SessionRequest { thought_level: Some("hard".into()), ..session_request() };
+    assert!(matches!(refusal(request), FailureCode::Invalid));
+    let request = SessionRequest { model: Some(Model::new("mock", "none")), ..session_request() };
+    assert!(matches!(refusal(request), FailureCode::ModelNotReady));
+    let request = SessionRequest { thread_id: Some("../config".into()), ..session_request() };
+    assert!(matches!(refusal(request), FailureCode::NotFound));
+}
+
+#[test]
+fn the_level_in_force_is_reported_and_sent() {
+    let mut server = StandIn::new();
+    let opened = server
+        .open(SessionRequest { thought_level: Some("max".into()), ..session_request() })
+        .unwrap();
+    assert_eq!((opened.thought_level.as_deref(), opened.priced), (Some("high"), Some(true)));
+    server.prompt();
+    assert_eq!(server.bodies("/prompt_async")[0]["variant"], "high");
+}
+
+#[test]
+fn an_instance_is_renewed_only_if_it_had_processes_and_has_no_run() {
+    for (mcp, is_released, disposals) in
+        [("connected", true, 1), ("disabled", true, 0), ("connected", false, 0)]
+    {
+        let mut server = StandIn::new();
+        server.route("GET /mcp", json!({"mine": {"status": mcp}}));
+        server.open(session_request()).unwrap();
+        if is_released {
+            server.command(Action::Release);
+        }
+        let open = server.harness.command_of(Some(2), Action::Open(session_request()));
+        server.serve();
+        assert_eq!(server.bodies("/instance/dispose").len(), disposals);
+        server.event("server.instance.disposed", json!({"directory": "/workspace"}));
+        assert!(matches!(server.harness.answer(open), Some(Ok(_))));
+    }
+}
