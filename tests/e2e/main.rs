@@ -13,3 +13,4 @@ mod sandbox;
 mod scripted_model;
 mod settings;
 mod worktrees;
+mod zcode;

@@ -36,8 +36,8 @@ fn stdio_entry(rig: &Rig, exposure: &str) -> Value {
 
 fn call(rig: &Rig, server: &str, tool: &str, arguments: Value) -> Step {
     match rig.backend {
-        Backend::Pi => Step::tool(&format!("mcp__{server}__{tool}"), arguments),
-        _ => Step::tool(&format!("{server}_{tool}"), arguments),
+        Backend::OpenCode => Step::tool(&format!("{server}_{tool}"), arguments),
+        _ => Step::tool(&format!("mcp__{server}__{tool}"), arguments),
     }
 }
 
@@ -60,7 +60,8 @@ pub fn a_run_gets_the_servers_that_it_names(rig: Rig) {
     assert_completed(&run, "done");
     assert_eq!(rig.contents("outside/local"), "one\n");
     assert_eq!(rig.contents("outside/remote"), "two\n");
-    assert!(rig.model.last_seen().contains("Write it down"), "the resource was not read");
+    // ZCode has no tool that reads a resource.
+    assert_eq!(rig.model.last_seen().contains("Write it down"), !rig.backend.is_zcode());
     assert!(!json!([run, bridge.events(&run)]).to_string().contains("sesame"));
     assert!(!rig.contents("bridge.log").contains("sesame"));
     assert_eq!(rig.processes_running(|line| line.contains(SERVER)), [http.child.id()]);

@@ -53,7 +53,8 @@ pub fn fork(session: &Session, target: &Value) -> Reply {
         _ => {
             let id = &target["checkpointId"];
             let found = child.checkpoints.iter().rfind(|found| id.is_null() || *id == *found.id);
-            let found = found.ok_or_else(|| Fault::new(-32603, "No workspace checkpoint is available yet."))?;
+            let found = found
+                .ok_or_else(|| Fault::new(-32603, "No workspace checkpoint is available yet."))?;
             result["targetCheckpointId"] = json!(found.id);
             found.message
         }

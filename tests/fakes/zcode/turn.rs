@@ -131,7 +131,7 @@ impl Agent {
             status("model_request_started", json!({}));
             let (sender, receiver) = channel();
             let (address, body) = (chosen.address().to_owned(), body.clone());
-            thread::spawn(move || sender.send(model::ask(address, &body)));
+            thread::spawn(move || sender.send(model::ask(address, &body)).is_ok());
             let error = match self.abort.receive(&receiver).ok_or(Ending::Cancelled)? {
                 Ok(step) => break step,
                 Err(error) => error.to_string(),

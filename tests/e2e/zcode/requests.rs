@@ -1,0 +1,110 @@
+//! What ZCode asks of the bridge.
+
+use bridge_tests::*;
+
+use super::received;
+
+in_both_generations!(
+    every_request_gets_its_headless_answer,
+    no_mode_lets_a_write_pass_the_policy,
+    a_relative_path_is_written_where_it_was_judged,
+    a_plan_is_approved_unless_the_run_only_plans,
+    questions_reach_the_caller_once,
+);
+
+fn every_request_gets_its_headless_answer(rig: &Rig) {
+    let bridge = rig.open();
+    let run = rig.run(&bridge, &[rig.backend.write("a", "")], json!({}));
+    assert_completed(&run, "done");
+    let answers: Vec<Value> =
+        received(rig).into_iter().filter(|frame| frame["method"].is_null()).collect();
+    let preferences = json!({"result": {"nativeSearchEnhancementsEnabled": false}});
+    let expected = json!([
+        preferences,
+        preferences,
+        {"error": {"code": -32601}},
+        {"result": {"browsers": []}},
+        {"result": {"headersApplied": false}},
+        {"result": {"decision": "modify", "permissionUpdates": null}},
+    ]);
+    assert_holds(&json!(answers), expected);
+    // The fake puts this word in headers and stack traces.
+    let failed = rig.run(&bridge, &[Step::failure(500)], json!({}));
+    bridge.assert_events(&failed, &["model.error", "model.retrying", "model.error"]);
+    assert_eq!(failed["usage"]["modelErrors"], 2);
+    assert!(
+        !json!([failed, bridge.events(&failed), bridge.events(&run)])
+            .to_string()
+            .contains("secret")
+    );
+}
+
+fn no_mode_lets_a_write_pass_the_policy(rig: &Rig) {
+    let (bridge, agent) = (rig.open(), rig.backend);
+    let first = rig.run(&bridge, &[], json!({}));
+    // The user has since opened the session in ZCode, and let it do anything.
+    bridge.stop();
+    let record = format!("home/.zcode/cli/db/{}", first["threadId"].text());
+    rig.file(&record, rig.contents(&record).replace("\"build\"", "\"yolo\""));
+
+    let bridge = rig.open();
+    for (mode, thread) in [("edit", None), ("yolo", None), ("auto", None), ("build", Some(&first))]
+    {
+        let steps = [agent.write(rig.outside.join(mode), ""), agent.write(rig.cwd.join(mode), "")];
+        let thread = thread.map_or(json!({}), |run| json!({"threadId": run["threadId"]}));
+        assert_completed(&rig.run(&bridge, &steps, merged(json!({"mode": mode}), thread)), "done");
+    }
+    assert_eq!(rig.listing("outside"), [""; 0]);
+    assert_eq!(rig.listing("work"), ["auto", "build", "edit", "yolo"]);
+}
+
+fn a_relative_path_is_written_where_it_was_judged(rig: &Rig) {
+    let specs = json!([{"key": rig.dir("work/specs"), "mode": "shared"}]);
+    let steps = [rig.backend.shell("cd specs"), rig.backend.write("a", "")];
+    assert_completed(&rig.run(&rig.open(), &steps, json!({"resources": specs})), "done");
+    assert_eq!(rig.listing("work"), ["a", "specs"]);
+    assert_eq!(rig.listing("work/specs"), [""; 0]);
+}
+
+fn a_plan_is_approved_unless_the_run_only_plans(rig: &Rig) {
+    let bridge = rig.open();
+    let [enter, leave] = ["EnterPlanMode", "ExitPlanMode"].map(|name| Step::tool(name, json!({})));
+    let steps = [enter, leave, rig.backend.write("a", "")];
+    assert_completed(&rig.run(&bridge, &steps, json!({"mode": "plan"})), "done");
+    assert!(rig.model.last_seen().contains("The plan was declined"));
+    assert_completed(&rig.run(&bridge, &steps, json!({})), "done");
+    assert_eq!(rig.listing("work"), ["a"]);
+}
+
+fn questions_reach_the_caller_once(rig: &Rig) {
+    let bridge = rig.open();
+    let colour =
+        json!({"question": "Which colour?", "options": [{"label": "red"}, {"label": "blue"}]});
+    let questions = json!({"questions": [colour, {"question": "How many?"}]});
+    let errand = script(&[rig.backend.shell("touch approved")]);
+    let steps = [
+        Step::tool("AskUserQuestion", questions),
+        Step::tool("Agent", json!({"description": "errand", "prompt": errand})),
+    ];
+    let run = rig.start(&bridge, &steps, json!({"approvals": "ask"}));
+    for (subject, decision) in [
+        ("Which colour? (red | blue)", json!({"action": "answer", "prompt": "teal\nseven"})),
+        ("touch approved", json!({"action": "approve"})),
+    ] {
+        let asking = bridge.until_status(&bridge.snapshot(&run), "needs_input");
+        let [request] = asking["pendingRequests"].items() else { panic!("{asking}") };
+        assert!(request["summary"].text().contains(subject), "{request}");
+        bridge.call_on(
+            "control",
+            &run,
+            merged(json!({"requestId": request["requestId"]}), decision),
+        );
+    }
+    assert_completed(&bridge.finish(&bridge.snapshot(&run)), "done");
+    assert_eq!(rig.listing("work"), ["approved"]);
+    assert!(rig.model.last_seen().contains(r#"chose [\"teal\", \"seven\"]"#));
+
+    let run = rig.run(&bridge, &steps[..1], json!({}));
+    assert_completed(&run, "done");
+    bridge.assert_events(&run, &["interaction.user-input-declined"]);
+}
