@@ -30,6 +30,7 @@ pub(super) const ENTRY_KEYS: &[&str] = &[
 const EXPOSURES: &str = "codemode, deferred, direct or hidden";
 
 /// It has no `Debug`, which would print its secrets.
+#[derive(Clone)]
 pub struct McpEntry {
     name: String,
     written: Value,
@@ -60,6 +61,7 @@ pub struct ResolvedServer {
     pub timeout: Option<f64>,
 }
 
+#[derive(Clone)]
 enum Transport {
     Stdio { command: String, args: Vec<String>, env: BTreeMap<String, String>, cwd: Option<String> },
     Http { url: String, headers: BTreeMap<String, String>, needs_login: bool },

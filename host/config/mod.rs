@@ -18,6 +18,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 pub use deployments::Deployment;
 pub use mcp::McpFile;
+pub use mcp_entry::{McpEntry, ResolvedServer};
 pub use settings::{BackendConfig, Config};
 
 /// Far above any file that is written by hand.

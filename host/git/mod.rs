@@ -17,5 +17,5 @@ mod worktree;
 
 pub use baseline::Baseline;
 pub use changes::Changes;
-pub use sandbox::{code_paths, linked_git_paths};
+pub use sandbox::{LinkedGitPaths, code_paths, linked_git_paths};
 pub use worktree::Worktree;

@@ -1,0 +1,89 @@
+//! Carries lines to and from a backend's process.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use super::framing::Lines;
+use crate::plugins::wit::{Frame, Frames, Input, Source};
+use crate::process::{self, DRAIN_LIMIT, Exit, Stdin, Stdout};
+
+const READ_BYTES: usize = 64 << 10;
+const MAX_FRAMES_PER_BATCH: usize = 512;
+/// While small reads follow each other this closely, the next waits this long. So a stream of
+/// tokens costs one call of the adapter for dozens of them, and a lone frame is never delayed.
+const GATHER: Duration = Duration::from_millis(2);
+const READS_BEFORE_GATHERING: u32 = 8;
+/// What may wait for a backend that does not read its input.
+const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
+
+/// Dropping it closes the process's input, after what was written before.
+pub struct Writer {
+    lines: mpsc::UnboundedSender<(String, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
+}
+
+impl Writer {
+    pub fn new(mut stdin: Stdin) -> (Self, impl Future<Output = ()>) {
+        let (lines, mut queued) = mpsc::unbounded_channel::<(String, _)>();
+        let writing = async move {
+            while let Some((line, _room)) = queued.recv().await {
+                // A process that has closed its input is reported by its exit.
+                if stdin.write_all(line.as_bytes()).await.is_err() {
+                    return;
+                }
+            }
+        };
+        (Self { lines, room: Arc::new(Semaphore::new(MAX_UNWRITTEN_BYTES)) }, writing)
+    }
+
+    pub fn write(&self, mut line: String) -> Result<()> {
+        line.push('\n');
+        let cost = u32::try_from(line.len() + size_of::<(String, OwnedSemaphorePermit)>())?;
+        let room = self.room.clone().try_acquire_many_owned(cost).ok();
+        let _ = self.lines.send((line, room.context("it writes more than its backend reads")?));
+        Ok(())
+    }
+}
+
+/// Delivers all the output, and returns once that and the process have ended.
+pub async fn read(
+    mut stdout: Stdout,
+    exit: impl Future<Output = Exit> + Clone,
+    inputs: &mpsc::Sender<Input>,
+) -> Exit {
+    let (mut lines, mut chunk) = (Lines::default(), Vec::with_capacity(READ_BYTES));
+    let (mut last_read, mut quick_reads) = (Instant::now(), 0);
+    loop {
+        let held_open = async {
+            exit.clone().await;
+            tokio::time::sleep(DRAIN_LIMIT).await;
+        };
+        chunk.clear();
+        tokio::select! {
+            biased;
+            read = stdout.read_buf(&mut chunk) => if !matches!(read, Ok(1..)) { break },
+            () = held_open => break,
+        }
+        quick_reads = if last_read.elapsed() < GATHER { quick_reads + 1 } else { 0 };
+        deliver(Source::Stdout, lines.feed(&chunk), inputs).await;
+        if quick_reads >= READS_BEFORE_GATHERING && chunk.len() < READ_BYTES / 2 {
+            let Ok(rested) = process::rest(stdout, GATHER).await else { break };
+            stdout = rested;
+        }
+        last_read = Instant::now();
+    }
+    deliver(Source::Stdout, lines.finish().into_iter().collect(), inputs).await;
+    exit.await
+}
+
+pub async fn deliver(source: Source, frames: Vec<Frame>, inputs: &mpsc::Sender<Input>) {
+    let mut frames = frames.into_iter();
+    while frames.len() > 0 {
+        let frames = frames.by_ref().take(MAX_FRAMES_PER_BATCH).collect();
+        let _ = inputs.send(Input::Frames(Frames { source: source.clone(), frames })).await;
+    }
+}

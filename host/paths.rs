@@ -1,0 +1,58 @@
+//! Where a path really leads.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+/// The kernel's own limit, past which it reports a loop.
+const MAX_LINKS: usize = 40;
+const MAX_PATH_BYTES: usize = 4096;
+
+/// Follows every link in an absolute path, dangling ones too. What does not exist stays as named.
+pub fn real(path: &Path) -> io::Result<PathBuf> {
+    if path.as_os_str().len() > MAX_PATH_BYTES || path.as_os_str().as_encoded_bytes().contains(&0) {
+        return Err(io::Error::other("it is too long, or holds a NUL"));
+    }
+    let mut resolved = PathBuf::new();
+    follow(path, &mut resolved, &mut 0)?;
+    // Only the file system knows a name's letter case, where that does not matter to it.
+    let spelled = resolved.ancestors().find_map(|existing| {
+        let missing = resolved.strip_prefix(existing).ok()?;
+        let mut spelled = dunce::canonicalize(existing).ok()?;
+        spelled.extend(missing);
+        Some(spelled)
+    });
+    Ok(spelled.unwrap_or(resolved))
+}
+
+/// The same for a path of the user's settings, where one that leads nowhere grants nothing.
+pub fn real_or_same(path: PathBuf) -> PathBuf {
+    real(&path).unwrap_or(path)
+}
+
+fn follow(path: &Path, resolved: &mut PathBuf, links: &mut usize) -> io::Result<()> {
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => drop(resolved.pop()),
+            Component::Prefix(_) | Component::RootDir => resolved.push(component),
+            Component::Normal(name) => {
+                resolved.push(name);
+                let Ok(target) = resolved.read_link() else { continue };
+                if resolved.starts_with("/proc") {
+                    return Err(io::Error::other("a link in /proc differs for each process"));
+                }
+                *links += 1;
+                if *links > MAX_LINKS {
+                    return Err(io::Error::other("its links form a loop"));
+                }
+                resolved.pop();
+                follow(&target, resolved, links)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
+}

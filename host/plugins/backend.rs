@@ -1,0 +1,87 @@
+//! A backend: an adapter, the user's settings for it, and its executable on this machine.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::manifest::{Capabilities, Manifest};
+use super::template::Scope;
+use super::{Adapter, discovery, wit};
+use crate::config::BackendConfig;
+use crate::error::{Code, Result};
+use crate::paths;
+
+/// The catalog keeps the same one for as long as nothing about it changes.
+pub struct Backend {
+    pub name: String,
+    pub adapter: Arc<Adapter>,
+    pub config: BackendConfig,
+    /// The manifest's `paths`, expanded.
+    pub paths: Vec<(String, String)>,
+    /// The last probe that succeeded.
+    pub probed: Mutex<Option<wit::Probed>>,
+    program: std::result::Result<Option<wit::Program>, String>,
+    program_modified: Option<SystemTime>,
+    scope: Scope,
+}
+
+impl Backend {
+    pub fn new(name: &str, adapter: Arc<Adapter>, config: BackendConfig, home: &Path) -> Self {
+        let mut scope = Scope::new(home.into());
+        // The agent will see these in place of the bridge's own.
+        config.env.iter().for_each(|(name, value)| scope.define(name.clone(), value.clone()));
+        let mut paths: Vec<(String, String)> = Vec::new();
+        // An entry may refer to any other, so each round settles at least one more.
+        for _ in &adapter.manifest.paths {
+            for (name, template) in &adapter.manifest.paths {
+                let is_new = !paths.iter().any(|(settled, _)| settled == name);
+                if let Some(path) = scope.absolute(template).filter(|_| is_new) {
+                    scope.define(format!("paths.{name}"), paths::text(&path));
+                    paths.push((name.clone(), paths::text(&path)));
+                }
+            }
+        }
+        let program = discovery::find(&adapter.manifest, &config.command, &scope);
+        let found = program.as_ref().ok().and_then(Option::as_ref);
+        let program_modified =
+            found.and_then(|found| std::fs::metadata(&found.path).ok()?.modified().ok());
+        let probed = Mutex::default();
+        Self { name: name.into(), adapter, config, paths, probed, program, program_modified, scope }
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.adapter.manifest
+    }
+
+    /// `None` for an adapter that starts nothing.
+    pub fn program(&self) -> Result<Option<&wit::Program>> {
+        self.program.as_ref().map(Option::as_ref).map_err(|reason| {
+            Code::BackendUnavailable.error(format_args!("{} is unavailable: {reason}", self.name))
+        })
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        let declared = &self.manifest().capabilities;
+        let probed = self.probed.lock();
+        probed
+            .as_ref()
+            .map_or_else(|| declared.clone(), |probed| declared.overlaid(&probed.capabilities))
+    }
+
+    /// Where a path of the manifest or of `config.toml` really is.
+    pub fn locate(&self, template: &str) -> Option<PathBuf> {
+        self.scope.absolute(template).map(paths::real_or_same)
+    }
+
+    pub fn locate_all<'a>(&self, templates: impl IntoIterator<Item = &'a String>) -> Vec<PathBuf> {
+        templates.into_iter().filter_map(|template| self.locate(template)).collect()
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.adapter, &other.adapter)
+            && (&self.config, &self.program, self.program_modified)
+                == (&other.config, &other.program, other.program_modified)
+    }
+}

@@ -1,0 +1,32 @@
+//! The types of the WIT package, under short names.
+
+pub(super) mod bindings {
+    wasmtime::component::bindgen!({
+        path: "wit",
+        world: "adapter",
+        exports: { default: async },
+        additional_derives: [PartialEq, serde::Serialize, serde::Deserialize],
+    });
+}
+
+pub use bindings::coder_mcp_bridge::adapter::commands::*;
+pub use bindings::coder_mcp_bridge::adapter::common::{
+    Context, Extension, Failure, FailureCode, Model,
+};
+pub use bindings::coder_mcp_bridge::adapter::events::{Activity, Event, Subagent, ToolCall, Usage};
+pub use bindings::coder_mcp_bridge::adapter::io::{
+    Entry, FileContent, FileRange, Frame, Frames, HttpRequest, HttpResponse, Operation, Process,
+    ProcessExit, Product, Request, Source,
+};
+pub use bindings::coder_mcp_bridge::adapter::permissions::{
+    Access, Decision, PermissionRequest, RealPath,
+};
+pub use bindings::exports::coder_mcp_bridge::adapter::backend::{
+    Effect, Environment, Input, Program,
+};
+
+impl FailureCode {
+    pub fn failure(self, cause: impl std::fmt::Display) -> Failure {
+        Failure { code: self, message: format!("{cause:#}") }
+    }
+}

@@ -1,0 +1,46 @@
+//! The mark that every managed process carries in its environment, one for each bridge above it.
+
+use std::sync::LazyLock;
+
+pub const VARIABLE: &str = "AGENT_MCP_LINEAGE";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub owner: String,
+    /// The id of the run that has the connection to itself, else a name for the connection.
+    pub connection: String,
+}
+
+/// The marks of the bridges that manage this process, outermost first.
+pub fn own() -> &'static [Mark] {
+    // Some clients strip the environment of the servers that they start.
+    static OWN: LazyLock<Vec<Mark>> = LazyLock::new(|| {
+        let inherited = crate::settings::variable(VARIABLE);
+        parse(&inherited.or_else(super::tree::lineage_of_ancestors).unwrap_or_default())
+    });
+    &OWN
+}
+
+pub(super) fn parse(lineage: &str) -> Vec<Mark> {
+    let pairs = lineage.split(',').filter_map(|mark| mark.split_once('/'));
+    pairs.map(|(owner, connection)| Mark::new(owner, connection)).collect()
+}
+
+impl Mark {
+    pub fn new(owner: &str, connection: &str) -> Self {
+        Self { owner: owner.into(), connection: connection.into() }
+    }
+
+    /// Whether a process with this mark may be working for that run.
+    pub fn may_serve(&self, owner: &str, run_id: &str) -> bool {
+        self.owner == owner && (self.connection == run_id || !self.connection.starts_with("run_"))
+    }
+
+    pub(super) fn appended_to_own(&self) -> String {
+        let marks = own().iter().chain([self]);
+        marks
+            .map(|mark| format!("{}/{}", mark.owner, mark.connection))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+}
