@@ -10,6 +10,7 @@ mod deployments;
 mod error;
 mod git;
 mod journal;
+mod kit;
 mod leases;
 mod logging;
 mod mcp;

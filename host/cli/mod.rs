@@ -34,12 +34,16 @@ pub struct Arguments {
 enum Command {
     /// See leases and the policy at work, with no agent, model or key
     Demo,
+    /// Make, try and install adapters
+    #[command(subcommand)]
+    Adapter(crate::kit::Command),
 }
 
 pub async fn run(arguments: Arguments, settings: Settings) -> Result<ExitCode> {
     let bridge = Bridge::new(settings);
     let outcome = match arguments.command {
         Some(Command::Demo) => demo::run(&bridge.settings).await,
+        Some(Command::Adapter(command)) => crate::kit::run(command, &bridge).await,
         None if arguments.ensure_config => ensure_config(&bridge).await,
         None => probe(&bridge).await,
     };
