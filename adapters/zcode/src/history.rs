@@ -97,7 +97,9 @@ impl Run {
             BranchTarget::Checkpoint(id) => {
                 self.fork(json!({"kind": "checkpoint", "checkpointId": id})).await
             }
-            BranchTarget::Message(id) => self.fork(self.message_target(&id).await?).await,
+            BranchTarget::Message(id) => {
+                self.fork(json!({"kind": "message", "messageId": id})).await
+            }
             BranchTarget::Turn(index) => {
                 self.fork(json!({"kind": "turn", "turnIndex": index})).await
             }
@@ -170,23 +172,5 @@ impl Run {
         let last = messages.iter().rfind(|message| message.info["role"] == "assistant");
         let last = last.ok_or(Failure::invalid("the session has no answer to branch from"))?;
         self.fork(json!({"kind": "message", "messageId": last.id()})).await
-    }
-
-    /// A branch ends before a prompt, as on every backend, and after any other message.
-    async fn message_target(&self, id: &str) -> Result<Value> {
-        let messages = self.history(json!({})).await?.messages;
-        let mut prompts = messages.iter().filter(|message| message.is_prompt());
-        match prompts.position(|message| message.id() == id) {
-            Some(0) => {
-                Err(Failure::invalid("nothing comes before that message: start a new thread"))
-            }
-            Some(turn) => Ok(json!({"kind": "turn", "turnIndex": turn - 1})),
-            None if messages.iter().any(|message| message.id() == id) => {
-                Ok(json!({"kind": "message", "messageId": id}))
-            }
-            None => {
-                Err(Failure::invalid(format!("no message {id}: agent-context lists branchPoints")))
-            }
-        }
     }
 }

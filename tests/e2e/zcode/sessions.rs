@@ -78,6 +78,9 @@ fn a_fork_undoes_edits_under_the_lease(rig: &Rig) {
     assert_eq!((rig.listing("work"), rig.contents("work/a")), (vec!["a".into()], "two".into()));
     bridge.call_on("branch", &last, json!({"targetKind": "turn", "turnIndex": 0}));
     assert_eq!(rig.contents("work/a"), "one");
+    let prompt = &bridge.call_on("context", &last, json!({}))["branchPoints"][1]["targetId"];
+    let target = json!({"targetKind": "message", "targetId": prompt});
+    assert_eq!(bridge.call_on("branch", &last, target)["targetMessageId"], *prompt);
     let target = json!({"targetKind": "checkpoint", "targetId": checkpoint(&first)});
     bridge.call_on("branch", &last, target);
     assert_eq!(rig.listing("work"), [""; 0]);
@@ -95,10 +98,10 @@ fn a_stored_session_is_inspected_and_compacted(rig: &Rig) {
     let fields = json!({"usage": usage, "context": context, "sessionUsage": {"modelRequests": 3}});
     assert_holds(&second, merged(fields, json!({"native": {"status": "idle"}})));
 
-    // Looking at an earlier run leaves alone the one that has the session now.
+    assert_eq!(bridge.call_on("context", &first, json!({}))["checkpoint"], first["lastCheckpoint"]);
+
     let (live, gate) = rig.hold(&bridge, thread);
-    let inspected = bridge.call_on("context", &first, json!({}));
-    assert_eq!(inspected["checkpoint"], first["lastCheckpoint"]);
+    assert_eq!(bridge.call_on("context", &live, json!({}))["branchPoints"].items().len(), 3);
     gate.open();
     assert_completed(&bridge.finish(&live), "held");
 
