@@ -8,7 +8,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use adapter_sdk::futures::future::try_join;
-use adapter_sdk::json::Lenient;
 use adapter_sdk::{Once, Result, Value, Watched, json};
 
 use crate::api::Api;
@@ -80,9 +79,7 @@ impl Instances {
 async fn has_processes(api: &Api) -> Result<bool> {
     let (language_servers, mcp_servers): (Value, Value) =
         try_join(api.get("/lsp"), api.confidential().get("/mcp")).await?;
-    let mut states = mcp_servers.as_object().into_iter().flatten();
-    Ok(!language_servers.items().is_empty()
-        || states.any(|(_, state)| state["status"] != "disabled"))
+    Ok(language_servers != json!([]) || mcp_servers != json!({}))
 }
 
 /// The server answers first, and says in an event when it is done.

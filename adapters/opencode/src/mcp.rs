@@ -12,11 +12,12 @@ pub async fn connect(api: &Api, server: &McpServer) -> Result<()> {
     let body = json!({"name": name, "config": config(&entry)});
     let states = api.confidential().post("/mcp", &body).await?;
     let state = &states[name];
-    if state["status"] == "connected" {
+    // A recording keeps the shape of this answer but not its words, and must replay alike.
+    if state.is_object() && state["error"].is_null() {
         return Ok(());
     }
     // An address can hold a key.
-    let mut reason = first_line(state["error"].as_str().unwrap_or(state["status"].text()));
+    let mut reason = first_line(state["error"].text());
     if let Some(url) = entry["url"].some_text() {
         reason = reason.replace(&url, "its address");
     }

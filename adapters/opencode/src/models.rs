@@ -52,6 +52,12 @@ impl Catalog {
         api.confidential().get("/config/providers").await
     }
 
+    pub fn require_any(&self) -> Result<()> {
+        let none =
+            "OpenCode has no model; sign in with `opencode auth login`, or configure a provider";
+        self.providers.first().map(drop).ok_or_else(|| Failure::model_not_ready(none))
+    }
+
     pub fn facts(&self, model: &Model) -> Option<&Facts> {
         self.provider(model)?.models.get(&model.id)
     }
@@ -99,15 +105,4 @@ impl Facts {
         let lower = LEVELS[..rank].iter().rfind(|lower| self.variants.contains_key(**lower));
         Ok(lower.map(|lower| lower.to_string()))
     }
-}
-
-/// The `model` setting, if there is one.
-pub async fn configured(api: &Api) -> Result<Option<Model>> {
-    #[derive(Deserialize)]
-    struct Config {
-        model: Option<String>,
-    }
-    let config: Config = api.confidential().get("/config").await?;
-    let name = config.model.unwrap_or_default();
-    Ok(name.split_once('/').map(|(provider, id)| Model::new(provider, id)))
 }

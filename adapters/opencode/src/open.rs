@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use adapter_sdk::futures::future::{try_join, try_join_all, try_join3};
 use adapter_sdk::json::Lenient;
-use adapter_sdk::{Failure, Model, Opened, Result, RunId, SessionRequest, Value, Watched, json};
+use adapter_sdk::{Failure, Opened, Result, RunId, SessionRequest, Value, Watched, json};
 use serde::de::IgnoredAny;
 
 use crate::api::Api;
-use crate::models::{self, Catalog};
+use crate::models::Catalog;
+use crate::permissions::would_not_ask;
 use crate::progress::Progress;
 use crate::project::Project;
 use crate::resync::Held;
@@ -35,50 +36,35 @@ impl OpenCode {
             (!request.trusted).then(|| Project::new(&self.host, &request.cwd, &worktree));
 
         let agent = choose_agent(&agents, &request.mode)?;
-        let model = choose_model(&api, &request, agent, stored.as_ref()).await?;
-        let facts = match &model {
-            Some(model) if !request.maintenance => Some(catalog.require(model)?),
-            model => model.as_ref().and_then(|model| catalog.facts(model)),
-        };
-        let variant = match (&request.thought_level, facts) {
-            (Some(level), Some(facts)) => facts.variant(level)?,
-            (level, _) => level.clone(),
-        };
-        let priced = facts.map(models::Facts::is_priced);
-
-        let mut system = None;
-        if !request.maintenance {
-            if !agent.always_asks() {
-                return Err(Failure::unavailable(crate::permissions::would_not_ask(&agent.name)));
-            }
-            if let Some(project) = &untrusted {
-                project.refuse_plugins().await?;
-                system = project.instructions().await;
-            }
-        }
-        let tools = prepare_tools(&api, &request).await?;
-        let session = match stored {
-            Some(session) if request.maintenance => session,
-            Some(session) => {
-                sessions::replace_rules(&api, &session, &tools.rules).await?;
-                session
-            }
-            None => sessions::create(&api, &request.title, &tools.rules).await?,
-        };
-
-        // OpenCode forgets all but the model between prompts.
         let mut settings = json!({"agent": agent.name});
-        let named =
-            model.as_ref().map(|model| json!({"providerID": model.provider, "modelID": model.id}));
-        for (name, value) in
-            [("model", json!(named)), ("variant", json!(variant)), ("system", json!(system))]
-        {
-            if !value.is_null() {
-                settings[name] = value;
+        let (tools, opened) = match stored {
+            Some(session) if request.maintenance => {
+                (Tools::default(), Opened::new(session["id"].text()))
             }
+            stored => {
+                if !agent.always_asks() {
+                    return Err(Failure::unavailable(would_not_ask(&agent.name)));
+                }
+                if let Some(project) = &untrusted {
+                    project.refuse_plugins().await?;
+                    if let Some(instructions) = project.instructions().await {
+                        settings["system"] = instructions.into();
+                    }
+                }
+                let tools = prepare_tools(&api, &request).await?;
+                let opened =
+                    prepare_session(&api, &request, stored, agent, &catalog, &tools).await?;
+                (tools, opened)
+            }
+        };
+        if let Some(model) = &opened.model {
+            settings["model"] = json!({"providerID": model.provider, "modelID": model.id});
         }
-        let session = session["id"].text().to_owned();
-        let opened = Opened { model, thought_level: variant, priced, ..Opened::new(&session) };
+        if let Some(variant) = &opened.thought_level {
+            settings["variant"] = variant.as_str().into();
+        }
+
+        let session = opened.thread_id.clone();
         let progress = Watched::new(Progress::new(&session, &agent.name));
         let run = Run {
             id,
@@ -123,28 +109,41 @@ fn choose_agent<'a>(agents: &'a [Agent], mode: &str) -> Result<&'a Agent> {
     planner.or_else(|| primary().next()).ok_or_else(none)
 }
 
-/// In OpenCode's own order. With none of these, it picks one when the turn begins.
-async fn choose_model(
+async fn prepare_session(
     api: &Api,
     request: &SessionRequest,
+    stored: Option<Value>,
     agent: &Agent,
-    stored: Option<&Value>,
-) -> Result<Option<Model>> {
-    let agents = || agent.model.as_ref().map(|model| Model::new(&model.provider, &model.id));
-    let sessions = || {
-        let model = &stored?["model"];
-        Some(Model::new(model["providerID"].some_text()?, model["id"].some_text()?))
-    };
-    match request.model.clone().or_else(agents).or_else(sessions) {
-        Some(model) => Ok(Some(model)),
-        None => models::configured(api).await,
+    catalog: &Catalog,
+    tools: &Tools,
+) -> Result<Opened> {
+    // A mistake in the request should leave no empty session behind.
+    match &request.model {
+        Some(model) => catalog.require(model).map(drop)?,
+        None => catalog.require_any()?,
     }
+    let session = match stored {
+        Some(session) => {
+            sessions::replace_rules(api, &session, &tools.rules).await.map(|()| session)?
+        }
+        None => sessions::create(api, &request.title, &tools.rules).await?,
+    };
+    let id = session["id"].text();
+    let model = match &request.model {
+        Some(model) => model.clone(),
+        None => sessions::default_model(api, id, &agent.name).await?,
+    };
+    let facts = catalog.require(&model)?;
+    let variant = request.thought_level.as_ref().map(|level| facts.variant(level)).transpose()?;
+    Ok(Opened {
+        model: Some(model),
+        thought_level: variant.flatten(),
+        priced: Some(facts.is_priced()),
+        ..Opened::new(id)
+    })
 }
 
 async fn prepare_tools(api: &Api, request: &SessionRequest) -> Result<Tools> {
-    if request.maintenance {
-        return Ok(Tools::default());
-    }
     try_join_all(request.mcp_servers.iter().map(|server| mcp::connect(api, server))).await?;
     let (ids, mcp_servers): (Vec<String>, BTreeMap<String, IgnoredAny>) =
         try_join(api.get("/experimental/tool/ids"), api.confidential().get("/mcp")).await?;

@@ -38,16 +38,7 @@ pub struct Agent {
     pub mode: String,
     pub hidden: Option<bool>,
     pub native: Option<bool>,
-    pub model: Option<AgentModel>,
     permission: Vec<Rule>,
-}
-
-#[derive(Clone, Deserialize)]
-pub struct AgentModel {
-    #[serde(rename = "providerID")]
-    pub provider: String,
-    #[serde(rename = "modelID")]
-    pub id: String,
 }
 
 /// The overlay for an OpenCode whose user has hidden no tool and defined no agent.

@@ -1,12 +1,14 @@
 //! Stored sessions: finding, listing, and giving one a run's rules.
 
 use adapter_sdk::json::Lenient;
-use adapter_sdk::{Failure, FailureCode, Host, Result, Session, SessionQuery, Value, json};
+use adapter_sdk::{Failure, FailureCode, Host, Model, Result, Session, SessionQuery, Value, json};
 
 use crate::api::{Api, escape, session_path};
 use crate::rules::Rule;
 
 const MAX_ID_BYTES: usize = 128;
+/// The name of no tool.
+const FILLER: &str = "no-tool";
 
 /// The server answers an id of another shape with an internal error.
 pub fn check_id(id: &str) -> Result<()> {
@@ -62,7 +64,9 @@ pub async fn replace_rules(api: &Api, session: &Value, rules: &[Rule]) -> Result
         return Ok(());
     }
     if !stored.is_empty() {
-        clear_rules(api, session).await?;
+        // Rules can only be appended, and a subagent inherits even the denials that later rules
+        // undo. The one thing that replaces them is a message's `tools`.
+        pass_message(api, id, json!({"tools": {FILLER: false}})).await?;
     }
     add_rules(api, id, rules).await
 }
@@ -76,18 +80,23 @@ pub fn new_message_id(host: &Host) -> String {
     format!("msg_{:012x}{}", (host.now_ms() << 12) & 0xffff_ffff_ffff, host.unique_id())
 }
 
-/// The name of no tool.
-const FILLER: &str = "no-tool";
+/// The model that OpenCode picks for a prompt that names none. No route says so without its keys.
+pub async fn default_model(api: &Api, id: &str, agent: &str) -> Result<Model> {
+    let message = pass_message(api, id, json!({"agent": agent})).await?;
+    let model = &message["info"]["model"];
+    Ok(Model::new(model["providerID"].text(), model["modelID"].text()))
+}
 
-/// Rules can only be appended, and a subagent inherits even the denials that later rules undo.
-/// The one thing that replaces them is a message's `tools`, so an empty one is sent and deleted.
-async fn clear_rules(api: &Api, session: &Value) -> Result<()> {
-    let (id, message) = (session["id"].text(), new_message_id(&api.host));
-    let body =
-        json!({"messageID": message, "noReply": true, "parts": [], "tools": {FILLER: false}});
-    api.post(&session_path(id, "/message"), &body).await?;
+/// Stores an empty message that starts no turn, and deletes it again.
+async fn pass_message(api: &Api, id: &str, mut body: Value) -> Result<Value> {
+    let message = new_message_id(&api.host);
+    body["messageID"] = message.as_str().into();
+    body["noReply"] = true.into();
+    body["parts"] = json!([]);
+    let stored = api.post(&session_path(id, "/message"), &body).await?;
     let path = session_path(id, &format!("/message/{}", escape(&message)));
-    api.send("DELETE", &path, &json!({})).await.map(drop)
+    api.send("DELETE", &path, &json!({})).await?;
+    Ok(stored)
 }
 
 fn checked(session: Value) -> Result<Value> {

@@ -102,11 +102,12 @@ fn the_level_in_force_is_reported_and_sent() {
 
 #[test]
 fn an_instance_is_renewed_only_if_it_had_processes_and_has_no_run() {
+    let mine = json!({"mine": {"status": "connected"}});
     for (mcp, is_released, disposals) in
-        [("connected", true, 1), ("disabled", true, 0), ("connected", false, 0)]
+        [(&mine, true, 1), (&json!({}), true, 0), (&mine, false, 0)]
     {
         let mut server = StandIn::new();
-        server.route("GET /mcp", json!({"mine": {"status": mcp}}));
+        server.route("GET /mcp", mcp.clone());
         server.open(session_request()).unwrap();
         if is_released {
             server.command(Action::Release);

@@ -47,7 +47,10 @@ impl StandIn {
                 "GET /config/providers",
                 json!({"providers": [{"id": "mock", "models": {"scripted": model}}]}),
             ),
-            ("GET /config", json!({"model": "mock/scripted"})),
+            (
+                "POST /session/ses_1/message",
+                json!({"info": {"model": {"providerID": "mock", "modelID": "scripted"}}}),
+            ),
             ("GET /path", json!({"worktree": "/workspace"})),
             ("GET /experimental/tool/ids", json!(tools)),
             ("GET /mcp", json!({})),
