@@ -1,7 +1,8 @@
 //! What a run's sessions have done, and the bridge events that say so.
 //!
 //! OpenCode sends a whole message or part at each change, and a resync sends them all again, so
-//! everything here must be safe to repeat.
+//! everything here must be safe to repeat. An event also shows its message as it is when the event
+//! is sent, so under load a message can look complete before any of its parts has arrived.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,9 +30,9 @@ pub struct Progress {
     /// For the host, not yet sent.
     pub events: Vec<Event>,
     root: String,
-    /// The assistant messages that are being written.
-    drafts: BTreeMap<String, Draft>,
-    /// The ids of the messages and parts that are finished.
+    /// The assistant messages of this run.
+    messages: BTreeMap<String, Message>,
+    /// The ids of the parts that are finished.
     finished: BTreeSet<String>,
     /// The ids of the parts that have begun and not finished.
     begun: BTreeSet<String>,
@@ -58,10 +59,9 @@ pub struct Call {
     pub input: Value,
 }
 
-struct Draft {
+struct Message {
     model: Model,
-    /// By part id, which sorts by time.
-    texts: BTreeMap<String, String>,
+    is_complete: bool,
 }
 
 impl Progress {
@@ -75,7 +75,7 @@ impl Progress {
             status_events: 0,
             events: Vec::new(),
             root: root.into(),
-            drafts: BTreeMap::new(),
+            messages: BTreeMap::new(),
             finished: BTreeSet::new(),
             begun: BTreeSet::new(),
             usage: Usage::NONE,
@@ -88,7 +88,8 @@ impl Progress {
 
     /// Whether every session is idle and every message complete.
     pub fn is_quiet(&self) -> bool {
-        self.drafts.is_empty() && self.sessions.values().all(|session| !session.busy)
+        self.messages.values().all(|message| message.is_complete)
+            && self.sessions.values().all(|session| !session.busy)
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
@@ -115,10 +116,6 @@ impl Progress {
         }
     }
 
-    pub fn has_finished(&self, message: &str) -> bool {
-        self.finished.contains(message)
-    }
-
     pub fn status_event(&mut self, id: &str, status: &Value) {
         self.status_events += 1;
         if let Some(session) = self.sessions.get_mut(id) {
@@ -139,6 +136,7 @@ impl Progress {
         if id != self.root {
             self.report_subagent(id, busy);
         } else if let Some(turn) = self.turn.as_mut().filter(|_| !busy) {
+            self.events.extend(turn.take_new_text().map(Event::Message));
             turn.idle();
         }
     }
@@ -160,38 +158,17 @@ impl Progress {
     }
 
     pub fn message(&mut self, info: &Value) {
-        self.begin_message(info);
-        let id = info["id"].text();
-        if info["time"]["completed"].is_null() {
+        let (id, is_own) = (info["id"].text(), info["sessionID"] == self.root.as_str());
+        let turn = self.turn.as_mut().filter(|_| is_own);
+        if info["role"] != "assistant" {
+            return turn.into_iter().for_each(|turn| turn.user_message(info));
+        }
+        turn.into_iter().for_each(|turn| turn.assistant_message(info));
+        let is_complete = !info["time"]["completed"].is_null();
+        if let Some(known) = self.messages.get_mut(id) {
+            known.is_complete |= is_complete;
             return;
         }
-        let Some(draft) = self.drafts.remove(id) else { return };
-        self.finished.insert(id.into());
-        if info["sessionID"] != self.root.as_str() {
-            return;
-        }
-        let text = draft.texts.into_values().collect::<Vec<_>>().join("\n");
-        if let Some(turn) = &mut self.turn {
-            turn.assistant_message(info, Some(&text));
-        }
-        if !text.is_empty() && info["summary"] != true {
-            self.events.push(Event::Message(text));
-        }
-    }
-
-    /// Takes a message as if it were not yet complete, so that its parts can follow.
-    pub fn begin_message(&mut self, info: &Value) {
-        let id = info["id"].text();
-        let turn = self.turn.as_mut().filter(|_| info["sessionID"] == self.root.as_str());
-        if info["role"] == "user" {
-            turn.into_iter().for_each(|turn| turn.user_message(info));
-            return;
-        }
-        if info["role"] != "assistant" || self.finished.contains(id) || self.drafts.contains_key(id)
-        {
-            return;
-        }
-        turn.into_iter().for_each(|turn| turn.assistant_message(info, None));
         if let Some(session) = self.sessions.get_mut(info["sessionID"].text()) {
             session.failed = false;
             if let Some(agent) = info["agent"].some_text().filter(|_| info["summary"] != true) {
@@ -200,27 +177,19 @@ impl Progress {
         }
         let model = Model::new(info["providerID"].text(), info["modelID"].text());
         // The snapshot's model is the run's own, whichever a subagent uses.
-        let own = (info["sessionID"] == self.root.as_str()).then(|| model.clone());
-        self.events.push(Event::ModelStarted(own));
-        self.drafts.insert(id.into(), Draft { model, texts: BTreeMap::new() });
+        self.events.push(Event::ModelStarted(is_own.then(|| model.clone())));
+        self.messages.insert(id.into(), Message { model, is_complete });
     }
 
     pub fn part(&mut self, part: &Value, catalog: &Catalog) {
         let id = part["id"].text();
         // Old parts come again when they are pruned, and the prompt comes back as a text part.
-        let draft = self.drafts.get_mut(part["messageID"].text());
-        if self.finished.contains(id) || (draft.is_none() && !self.begun.contains(id)) {
-            return;
-        }
-        match (part["type"].text(), draft) {
-            ("text", Some(draft)) if part["ignored"] != true && !part["text"].text().is_empty() => {
-                draft.texts.insert(id.into(), part["text"].text().into());
-            }
-            ("step-finish", Some(draft)) => {
-                let model = draft.model.clone();
-                self.step(part, &model, catalog);
-            }
-            ("reasoning", _) => {
+        let message = self.messages.get(part["messageID"].text());
+        let Some(message) = message.filter(|_| !self.finished.contains(id)) else { return };
+        match part["type"].text() {
+            "text" => self.turn.iter_mut().for_each(|turn| turn.text_part(part)),
+            "step-finish" => self.step(part, &message.model.clone(), catalog),
+            "reasoning" => {
                 if self.begun.insert(id.into()) {
                     self.events.push(Event::ReasoningStarted);
                 }
@@ -228,7 +197,7 @@ impl Progress {
                     self.finish_part(id, Event::ReasoningEnded);
                 }
             }
-            ("tool", _) => self.tool(part),
+            "tool" => self.tool(part),
             _ => {}
         }
     }
@@ -259,6 +228,8 @@ impl Progress {
         let priced = facts.is_some_and(|facts| facts.is_priced());
         let cost_usd = part["cost"].as_f64().filter(|cost| priced || *cost > 0.0);
         if part["sessionID"] == self.root.as_str() {
+            let text = self.turn.as_mut().and_then(Turn::take_new_text);
+            self.events.extend(text.map(Event::Message));
             let window = facts.and_then(|facts| facts.window());
             self.events.push(Event::Context(Context::new(Some(step.total_tokens), window)));
         }

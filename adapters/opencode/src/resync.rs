@@ -113,10 +113,7 @@ impl Run {
         while let Some(page) = pages.next().await? {
             let reaches_back = !page.iter().all(|message| is_new(&message["info"]));
             let fresh = page.into_iter().rev().filter(|message| is_new(&message["info"]));
-            let is_taken = |message: &Value| {
-                self.progress.read(|progress| progress.has_finished(message["info"]["id"].text()))
-            };
-            newest_first.extend(fresh.filter(|message| !is_taken(message)).map(without_output));
+            newest_first.extend(fresh.map(without_output));
             if reaches_back {
                 break;
             }
@@ -124,9 +121,8 @@ impl Run {
         let children: Vec<Value> = self.api.get(&session_path(session, "/children")).await?;
         self.update(|progress| {
             for message in newest_first.iter().rev() {
-                progress.begin_message(&message["info"]);
-                message["parts"].items().iter().for_each(|part| progress.part(part, &self.catalog));
                 progress.message(&message["info"]);
+                message["parts"].items().iter().for_each(|part| progress.part(part, &self.catalog));
             }
             children.iter().filter(|child| is_new(child)).for_each(|child| progress.adopt(child));
         });

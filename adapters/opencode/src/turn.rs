@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use adapter_sdk::json::Lenient;
-use adapter_sdk::{Outcome, Value};
+use adapter_sdk::{Ending, Outcome, Value};
 
 use crate::api::describe_error;
 
@@ -28,7 +28,10 @@ struct Answer {
     parent: String,
     created_at_ms: u64,
     /// Present once it is complete.
-    outcome: Option<Outcome>,
+    ending: Option<Ending>,
+    /// By part id, which sorts by time. A summary of the session has none.
+    texts: Option<BTreeMap<String, String>>,
+    has_new_text: bool,
 }
 
 impl Turn {
@@ -63,31 +66,52 @@ impl Turn {
 
     /// Whether nothing that was sent could still set the session to work.
     pub fn is_answered(&self) -> bool {
-        self.answer().is_some_and(|answer| answer.outcome.is_some())
+        self.answer().is_some_and(|answer| answer.ending.is_some())
     }
 
     pub fn user_message(&mut self, info: &Value) {
         self.stored_at_ms.insert(info["id"].text().into(), info["time"]["created"].count());
     }
 
-    /// `text` is given once the message is complete.
-    pub fn assistant_message(&mut self, info: &Value, text: Option<&str>) {
+    pub fn assistant_message(&mut self, info: &Value) {
         let (id, created_at_ms) = (info["id"].text(), info["time"]["created"].count());
-        if let Some(known) = &self.answer
-            && (known.created_at_ms, known.id.as_str()) > (created_at_ms, id)
-        {
-            return;
-        }
-        if self.answer.as_ref().is_none_or(|known| known.id != id) {
+        let is_newer = |known: &Answer| (created_at_ms, id) > (known.created_at_ms, &known.id);
+        if self.answer.as_ref().is_none_or(is_newer) {
             // The session has got past it, as when it compacts after an overflow.
             self.error = None;
+            self.answer = Some(Answer {
+                id: id.into(),
+                parent: info["parentID"].text().into(),
+                created_at_ms,
+                ending: None,
+                texts: (info["summary"] != true).then(BTreeMap::new),
+                has_new_text: false,
+            });
         }
-        self.answer = Some(Answer {
-            id: id.into(),
-            parent: info["parentID"].text().into(),
-            created_at_ms,
-            outcome: text.map(|text| outcome(info, text)),
-        });
+        if let Some(answer) = self.answer.as_mut().filter(|answer| answer.id == id)
+            && !info["time"]["completed"].is_null()
+        {
+            answer.ending = Some(ending(info));
+        }
+    }
+
+    pub fn text_part(&mut self, part: &Value) {
+        let text = part["text"].text();
+        if let Some(answer) =
+            self.answer.as_mut().filter(|answer| answer.id == part["messageID"].text())
+            && let Some(texts) = &mut answer.texts
+            && !text.is_empty()
+            && part["ignored"] != true
+        {
+            let earlier = texts.insert(part["id"].text().into(), text.into());
+            answer.has_new_text |= earlier.as_deref() != Some(text);
+        }
+    }
+
+    /// The newest message's text, unless it is as it was when last taken.
+    pub fn take_new_text(&mut self) -> Option<String> {
+        let answer = self.answer.as_mut()?;
+        std::mem::take(&mut answer.has_new_text).then(|| answer.text()).flatten()
     }
 
     pub fn error(&mut self, reason: String, busy: bool) {
@@ -99,7 +123,7 @@ impl Turn {
 
     pub fn idle(&mut self) {
         let outcome = match self.answer() {
-            Some(answer) => answer.outcome.clone(),
+            Some(answer) => answer.ending.clone().map(|ending| Outcome::new(ending, answer.text())),
             None => self.error.clone().map(Outcome::failed),
         };
         if let Some(outcome) = outcome {
@@ -138,19 +162,23 @@ impl Turn {
     }
 }
 
-fn outcome(info: &Value, text: &str) -> Outcome {
+impl Answer {
+    fn text(&self) -> Option<String> {
+        let texts: Vec<&str> =
+            self.texts.iter().flat_map(BTreeMap::values).map(String::as_str).collect();
+        (!texts.is_empty()).then(|| texts.join("\n"))
+    }
+}
+
+fn ending(info: &Value) -> Ending {
     if !info["error"].is_null() {
-        return Outcome::failed(describe_error(&info["error"]));
+        return Ending::Failed(describe_error(&info["error"]));
     }
-    match info["finish"].text() {
-        _ if info["summary"] == true => {
-            Outcome::failed("OpenCode compacted the session and then stopped without an answer")
-        }
-        "" | "tool-calls" | "error" => Outcome::failed("OpenCode ended the turn before its answer"),
-        "length" => Outcome {
-            text: Some(text.into()),
-            ..Outcome::failed("the answer was cut at the model's output limit")
-        },
-        _ => Outcome::succeeded(text),
-    }
+    let reason = match info["finish"].text() {
+        _ if info["summary"] == true => "OpenCode compacted the session and then gave no answer",
+        "" | "tool-calls" | "error" => "OpenCode ended the turn before its answer",
+        "length" => "the answer was cut at the model's output limit",
+        _ => return Ending::Succeeded,
+    };
+    Ending::Failed(reason.into())
 }

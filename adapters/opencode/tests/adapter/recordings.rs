@@ -166,3 +166,19 @@ fn damaged_recordings_still_end_their_turns() {
         assert!(!replay.endings.is_empty(), "seed {seed}");
     }
 }
+
+#[test]
+fn nothing_is_lost_when_messages_look_complete_before_their_parts() {
+    let overtake = |frame: String| {
+        let mut frame: Value = json::parse(&frame).unwrap();
+        if let Some(info) =
+            frame.pointer_mut("/payload/properties/info").filter(|info| info["role"] == "assistant")
+        {
+            info["time"]["completed"] = 1.into();
+        }
+        vec![frame.to_string()]
+    };
+    let mut replay = replay(SUBAGENT, overtake);
+    assert_eq!(replay.endings, ["succeeded: parent done"]);
+    assert_eq!(spent(&replay.server.harness.events()), Some((440, 4, 0, 400)));
+}

@@ -21,8 +21,11 @@ fn play(words: &str) -> Option<(usize, String)> {
                 parent = format!("msg_user{index}");
                 update = Some(server.info(&parent, None));
             }
-            "begins" => {
+            "begins" | "overtaken" => {
                 info = server.info(&format!("msg_{index}"), Some(&parent));
+                if word == "overtaken" {
+                    info = completed(info, "stop");
+                }
                 server.event("message.updated", json!({"info": info}));
                 let part = text_part(&format!("msg_{index}"), &format!("answer {index}"));
                 server.event("message.part.updated", json!({"part": part}));
@@ -54,11 +57,11 @@ fn play(words: &str) -> Option<(usize, String)> {
 #[test]
 fn each_order_ends_at_its_last_event() {
     let lost = "failed: OpenCode dropped the turn without an answer; its log may say why";
-    let early = "failed: OpenCode ended the turn before its answer";
+    let early = "failed: OpenCode ended the turn before its answer, after answer 2";
     for (words, ending) in [
         ("stored busy begins stop busy idle", "succeeded: answer 2"),
         // The model refuses.
-        ("stored busy begins error idle fails idle", "failed: why 5"),
+        ("stored busy begins error idle fails idle", "failed: why 5, after answer 2"),
         // The context overflows, and compaction saves the turn.
         (
             "stored busy begins error unfinished compaction begins stop compaction begins stop idle",
@@ -74,6 +77,10 @@ fn each_order_ends_at_its_last_event() {
             "stored busy begins length idle",
             "failed: the answer was cut at the model's output limit, after answer 2",
         ),
+        // Under load, a message's first event can already show its end.
+        ("stored busy overtaken idle", "succeeded: answer 2"),
+        // A content filter's error comes after the end.
+        ("stored busy begins stop fails idle", "failed: why 4, after answer 2"),
         // What an earlier, aborted turn still sends.
         ("aborted idle idle stored busy begins stop idle", "succeeded: answer 5"),
         // Steering within the busy period, and just too late for it.
