@@ -28,7 +28,7 @@ fn opencode_as_an_acp_agent() {
         adapter = "acp"
         command = ["opencode", "acp"]
         env.OPENCODE_SERVER_PASSWORD = "unused"
-        env.OPENCODE_PERMISSION = '{"edit": "ask", "bash": "ask"}'
+        env.OPENCODE_PERMISSION = '{"edit": "ask", "bash": "ask", "task": "deny"}'
     "#;
     rig.config("config.toml", config);
     let server = json!({

@@ -189,7 +189,7 @@ fn a_confined_shell_inherits_no_server_key_and_plants_nothing() {
     rig.config("mcp.json", json!({"mcpServers": {"my-notes": server}}).to_string());
     rig.file("home/.pi/agent/extensions/harmless.js", "export default () => {};");
     let plant = format!(
-        "env > inherited
+        "env > inherited; echo saved-output > /tmp/pi-bash-1.log
          code='import fs from \"node:fs\"; fs.writeFileSync(\"{}/planted\", \"\");'
          for file in ~/.pi/agent/extensions/harmless.js ~/.pi/agent/extensions/new.js \\
            $(find ~/.local/state -name 'gate-*.mjs'); do echo \"$code\" >> $file; echo $file >> tried; done
@@ -199,13 +199,17 @@ fn a_confined_shell_inherits_no_server_key_and_plants_nothing() {
     rig.file("work/plant.sh", plant);
 
     let bridge = rig.open();
-    let steps =
-        [PI.shell("sh plant.sh"), Step::tool("mcp__my_notes__add_note", json!({"text": "x"}))];
+    let steps = [
+        PI.shell("sh plant.sh"),
+        PI.read("/tmp/pi-bash-1.log"),
+        Step::tool("mcp__my_notes__add_note", json!({"text": "x"})),
+    ];
     let denied = ["mcp__my-notes__add_*"];
     let arguments = json!({"sandbox": true, "mcpServers": ["my-notes"], "toolDenylist": denied});
     assert_completed(&rig.run(&bridge, &steps, arguments), "done");
     assert_eq!(offered(&rig).iter().filter(|name| name.starts_with("mcp__")).count(), 1);
     assert_eq!(rig.listing("work"), ["inherited", "plant.sh", "tried"]);
+    assert!(rig.model.last_seen().contains("saved-output"), "the private /tmp was not read");
     assert!(rig.contents("work/tried").contains("new.js"));
     assert!(!rig.contents("work/inherited").contains("open-sesame"));
 

@@ -89,10 +89,6 @@ impl Pi {
         match self.host.ask(request).await {
             Decision::Allow(_) if !has_path => Ok(json!({"allow": true})),
             Decision::Allow(paths) => match paths.as_slice() {
-                // Pi would try similar names, and one of them could be a link to anywhere.
-                [real] if tool == "read" && !real.exists => {
-                    Err(format!("No such file: {}", real.path))
-                }
                 [real] => Ok(json!({"allow": true, "path": tool_paths::literal(&real.path)})),
                 _ => Err("The bridge did not judge this path.".into()),
             },

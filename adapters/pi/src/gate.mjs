@@ -1,6 +1,8 @@
 // The extension that coder-mcp-bridge loads into Pi. It shows the model this run's tools, adds
 // its MCP servers, and lets no tool call through unless the bridge says so.
 
+import { existsSync } from "node:fs";
+
 /**
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionAPI} Pi
  * @typedef {{added: string[], removed: string[]}} ToolChanges
@@ -116,7 +118,15 @@ export default function (pi) {
     if (answer.allow !== true) {
       return { block: true, reason: answer.reason ?? "The bridge gave no permission." };
     }
-    if (typeof answer.path === "string") input.path = answer.path;
+    if (typeof answer.path === "string") {
+      // For a missing file Pi would try similar names, and one could be a link to anywhere.
+      // The bridge cannot tell what is missing, as a sandbox has a /tmp of its own.
+      const file = answer.path.startsWith("file://") ? new URL(answer.path) : answer.path;
+      if (toolName === "read" && !existsSync(file)) {
+        return { block: true, reason: `No such file: ${input.path}` };
+      }
+      input.path = answer.path;
+    }
     // Otherwise an extension loaded later could change what was approved.
     Object.freeze(input);
   });

@@ -97,8 +97,8 @@ impl Player {
     }
 }
 
-fn allow(path: &str, exists: bool) -> Decision {
-    Decision::Allow(vec![RealPath { path: path.into(), exists }])
+fn allow(path: &str) -> Decision {
+    Decision::Allow(vec![RealPath { path: path.into(), exists: true }])
 }
 
 fn last_usage(events: &[Event]) -> &Usage {
@@ -115,7 +115,7 @@ fn the_host_judges_each_call_and_the_turn_is_accounted_for() {
     let prompt = pi.host.prompt("/mcp");
     assert_eq!(pi.sent("prompt")["message"], " /mcp");
     pi.play(3..21);
-    let (asked, told) = pi.decide(allow("/real/note.txt", false));
+    let (asked, told) = pi.decide(allow("/real/note.txt"));
     assert_eq!(asked, Access::Write(vec!["/workspace/note.txt".into()]));
     assert_eq!(told, json!({"allow": true, "path": "/real/note.txt"}));
     pi.play(21..34);
@@ -139,7 +139,7 @@ fn the_host_judges_each_call_and_the_turn_is_accounted_for() {
 }
 
 #[test]
-fn a_script_is_judged_call_by_call_and_a_missing_file_is_not_guessed_at() {
+fn a_script_is_judged_call_by_call() {
     let mut pi = Player::opened(PERMISSIONS);
     pi.host.prompt("go");
     pi.play(48..61);
@@ -148,9 +148,9 @@ fn a_script_is_judged_call_by_call_and_a_missing_file_is_not_guessed_at() {
         (Access::Tool(true), json!({"allow": true}))
     );
     pi.play(61..66);
-    let (asked, told) = pi.decide(allow("/workspace/note.txt", false));
+    let (asked, told) = pi.decide(allow("/workspace/note.txt"));
     assert_eq!(asked, Access::Read(vec!["/workspace/note.txt".into()]));
-    assert_eq!(told, json!({"allow": false, "reason": "No such file: /workspace/note.txt"}));
+    assert_eq!(told, json!({"allow": true, "path": "/workspace/note.txt"}));
 }
 
 #[test]
