@@ -14,7 +14,7 @@ use crate::config::Deployment;
 use crate::connection::http_client;
 use crate::connection::secrets::Secrets;
 use crate::private;
-use crate::process::STDERR_TAIL_BYTES;
+use crate::process::{self, STDERR_TAIL_BYTES};
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(250);
 const HEALTH_LIMIT: Duration = Duration::from_secs(2);
@@ -23,7 +23,19 @@ pub struct Server {
     /// The commands' output, since the last start. A pipe would break when its reader left.
     log: PathBuf,
     /// A `start` that is the server itself, or has not returned yet.
-    foreground: RefCell<Option<Child>>,
+    foreground: RefCell<Option<Running>>,
+}
+
+/// Dropped before it has returned, a command is ended with its process group. Otherwise a start
+/// script's half-loaded server would live on where `stop` cannot find it.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if matches!(self.0.try_wait(), Ok(None)) {
+            process::kill_detached(&mut self.0);
+        }
+    }
 }
 
 impl Server {
@@ -48,7 +60,7 @@ impl Server {
     pub async fn stop(&self, deployment: &Deployment) -> Result<()> {
         let _killed_afterwards = self.foreground.take();
         let mut stop = self.spawn(&deployment.stop, deployment)?;
-        let status = timeout(deployment.command_timeout, stop.wait())
+        let status = timeout(deployment.command_timeout, stop.0.wait())
             .await
             .context("`stop` took too long")??;
         ensure!(status.success(), "`stop` failed ({status})");
@@ -60,8 +72,13 @@ impl Server {
         self.foreground.replace(Some(self.spawn(&deployment.start, deployment)?));
         let began = Instant::now();
         while !is_healthy(deployment).await {
-            let status =
-                self.foreground.borrow_mut().as_mut().map(Child::try_wait).transpose()?.flatten();
+            let status = self
+                .foreground
+                .borrow_mut()
+                .as_mut()
+                .map(|start| start.0.try_wait())
+                .transpose()?
+                .flatten();
             match status {
                 Some(status) if !status.success() => bail!("`start` failed ({status})"),
                 None if began.elapsed() > deployment.command_timeout => {
@@ -78,19 +95,16 @@ impl Server {
         Ok(())
     }
 
-    fn spawn(&self, words: &[String], deployment: &Deployment) -> Result<Child> {
+    fn spawn(&self, words: &[String], deployment: &Deployment) -> Result<Running> {
         let (program, arguments) = words.split_first().context("the command is empty")?;
-        let (mut command, log) = (Command::new(program), private::append(&self.log)?);
-        command
-            .args(arguments)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log)
-            .kill_on_drop(true);
+        let (mut command, log) = (std::process::Command::new(program), private::append(&self.log)?);
+        command.args(arguments).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        process::detach(&mut command);
         if let Some(cwd) = &deployment.cwd {
+            ensure!(cwd.is_dir(), "its cwd {} is not a directory", cwd.display());
             command.current_dir(cwd);
         }
-        command.spawn().with_context(|| format!("cannot run {program}"))
+        Command::from(command).spawn().map(Running).with_context(|| format!("cannot run {program}"))
     }
 
     fn log_tail(&self) -> Result<String> {

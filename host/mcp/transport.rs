@@ -1,23 +1,29 @@
 //! Stdio with two additions: its end is seen at once, and a client that stops reading is not read.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use rmcp::RoleServer;
 use rmcp::model::JsonRpcMessage;
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use tokio::io::{Stdin, Stdout};
+use tokio::io::{AsyncRead, Stdout};
 use tokio::sync::watch;
+use tokio_util::io::{ReaderStream, StreamReader};
 use tokio_util::sync::CancellationToken;
 
+use super::nesting::Flattener;
+
+const READ_BYTES: usize = 64 << 10;
 /// While this many replies wait to be written, no request is read.
 const MAX_UNSENT: usize = 1024;
 /// A script that pipes requests in and closes the pipe still gets its quick replies.
 const LAST_REPLIES_LIMIT: Duration = Duration::from_millis(100);
 
 pub struct Stdio {
-    inner: AsyncRwTransport<RoleServer, Stdin, Stdout>,
+    inner: AsyncRwTransport<RoleServer, Box<dyn AsyncRead + Send + Unpin>, Stdout>,
     load: watch::Sender<Load>,
     ended: CancellationToken,
 }
@@ -30,7 +36,13 @@ struct Load {
 
 impl Stdio {
     pub fn new() -> Self {
-        let inner = AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout());
+        let mut flattener = Flattener::default();
+        let chunks =
+            ReaderStream::with_capacity(tokio::io::stdin(), READ_BYTES).map_ok(move |chunk| {
+                chunk.into_iter().filter(|byte| flattener.keeps(*byte)).collect::<VecDeque<u8>>()
+            });
+        let input: Box<dyn AsyncRead + Send + Unpin> = Box::new(StreamReader::new(chunks));
+        let inner = AsyncRwTransport::new_server(input, tokio::io::stdout());
         Self { inner, load: watch::Sender::default(), ended: CancellationToken::new() }
     }
 

@@ -29,11 +29,35 @@ pub struct Plugins {
 #[derive(Default)]
 struct Memory {
     bundled: Vec<Arc<Adapter>>,
-    files: BTreeMap<PathBuf, (Option<Stamp>, std::result::Result<Arc<Adapter>, String>)>,
+    files: BTreeMap<PathBuf, (Option<Stamp>, Loaded)>,
     backends: Vec<Arc<Backend>>,
 }
 
-type Stamp = (u64, SystemTime);
+type Loaded = std::result::Result<Arc<Adapter>, String>;
+
+/// Changes when a file does. Size and date are not enough, as archives and `cp -p` keep the date.
+#[derive(PartialEq)]
+struct Stamp {
+    size: u64,
+    modified: Option<SystemTime>,
+    #[cfg(unix)]
+    inode_and_change_time: (u64, i64, i64),
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        #[cfg(unix)]
+        use std::os::unix::fs::MetadataExt;
+
+        let data = path.metadata().ok()?;
+        Some(Self {
+            size: data.len(),
+            modified: data.modified().ok(),
+            #[cfg(unix)]
+            inode_and_change_time: (data.ino(), data.ctime(), data.ctime_nsec()),
+        })
+    }
+}
 
 pub struct Catalog {
     /// Those in use: the bundled ones or what overrides them, then the other files.
@@ -180,7 +204,7 @@ impl Memory {
             Err(error) => return catalog.report(directory, error),
         };
         for path in entries.filter(|path| path.extension().is_some_and(|ending| ending == "wasm")) {
-            let stamp = path.metadata().and_then(|data| Ok((data.len(), data.modified()?))).ok();
+            let stamp = Stamp::of(&path);
             let loaded = known.remove(&path).filter(|(known, _)| *known == stamp);
             let load = || (stamp, Adapter::from_file(&path).map_err(|cause| format!("{cause:#}")));
             let loaded = loaded.unwrap_or_else(load);

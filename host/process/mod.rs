@@ -27,7 +27,7 @@ use futures::future::{BoxFuture, Shared};
 use linux as tree;
 #[cfg(not(target_os = "linux"))]
 use no_procfs as tree;
-pub use platform::{Stdin, Stdout, detach, exists, rest, termination};
+pub use platform::{Stdin, Stdout, detach, exists, kill_detached, rest, termination};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;

@@ -116,6 +116,13 @@ pub fn detach(command: &mut std::process::Command) {
     std::os::unix::process::CommandExt::process_group(command, 0);
 }
 
+/// Ends a detached command and its group, unless it has been reaped and its pid may be another's.
+pub fn kill_detached(child: &mut Child) {
+    if let Some(group) = child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())) {
+        let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
+    }
+}
+
 /// Whether any process has this pid. No signal is delivered.
 pub fn exists(pid: i64) -> bool {
     let pid = i32::try_from(pid).ok().filter(|pid| *pid > 0).and_then(Pid::from_raw);

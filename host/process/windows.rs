@@ -63,6 +63,10 @@ pub fn detach(command: &mut std::process::Command) {
     command.creation_flags(DETACHED_PROCESS | CREATE_NEW_PROCESS_GROUP);
 }
 
+pub fn kill_detached(child: &mut tokio::process::Child) {
+    let _ = child.start_kill();
+}
+
 /// Pids are not looked at here, so an older bridge's heartbeat alone shows that it lives.
 pub fn exists(_pid: i64) -> bool {
     false

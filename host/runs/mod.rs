@@ -2,18 +2,22 @@
 
 mod approvals;
 mod backends;
+mod branch;
 mod close;
 mod confinement;
+mod context;
 mod control;
 mod conversation;
-mod drive;
+mod errands;
 mod live;
-mod maintenance;
 mod mcp_servers;
+mod opening;
 mod peers;
 mod plan;
 mod recover;
 pub mod requests;
+mod start;
+mod supervision;
 mod turns;
 mod validation;
 mod views;

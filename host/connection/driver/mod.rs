@@ -1,33 +1,30 @@
 //! The loop of a connection: hand the adapter an input, and perform the effects that it returns.
 
+mod effects;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use futures::future::{BoxFuture, ready};
-use futures::{FutureExt, TryFutureExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::pipes::{self, Writer};
+use super::pipes::Writer;
 use super::recording::{Recorder, Step};
 use super::secrets::Secrets;
-use super::{Call, Closure, Connection, Grants, Listener, code_of, files, http};
+use super::{Call, Closure, Connection, Grants};
 use crate::error::{Code, Error, Result};
 use crate::plugins::wasm::Guest;
-use crate::plugins::wit::{self, Effect, FailureCode, Input, Operation, Product};
+use crate::plugins::wit::{self, Input};
 use crate::process::lineage::Mark;
 use crate::process::sandbox::Sandbox;
-use crate::process::{self, Launch};
-use crate::settings::{self, Settings};
+use crate::settings::Settings;
 use crate::{clock, paths, private};
 
 /// A backend that floods is then held up by its own pipe.
 const QUEUED_INPUTS: usize = 2;
-const MAX_OPEN_REQUESTS: usize = 4096;
 /// Effects in a row that no command and no frame has caused: an adapter that keeps itself busy.
 const MAX_UNPROMPTED_EFFECTS: usize = 200_000;
 
@@ -195,159 +192,6 @@ impl<'a> Driver<'a> {
             "it floods the host with effects"
         );
         effects.into_iter().try_for_each(|effect| self.perform(effect))
-    }
-
-    fn perform(&mut self, effect: Effect) -> anyhow::Result<()> {
-        match effect {
-            Effect::Reply((id, answer)) => {
-                ensure!(id <= self.last_command, "it answered command {id}, which was never sent");
-                let answer = self.masked(answer);
-                self.replies.remove(&id).map(|reply| reply.send(answer));
-            }
-            Effect::Emit((run, mut event)) => {
-                if let wit::Event::ModelError(reason) | wit::Event::ModelRetrying(reason) =
-                    &mut event
-                {
-                    *reason = self.secrets.mask(reason);
-                }
-                if let Some(listener) = self.listener(run)? {
-                    listener.event(event);
-                }
-            }
-            Effect::Request(wit::Request { id, operation }) => {
-                ensure!(
-                    self.requests.len() < MAX_OPEN_REQUESTS,
-                    "it floods the host with requests"
-                );
-                let (work, inputs) = (self.operate(id, operation)?, self.inputs.clone());
-                let task =
-                    async move { drop(inputs.send(Input::Completed((id, work.await))).await) };
-                self.requests.insert(id, AbortOnDropHandle::new(tokio::spawn(task)));
-            }
-            Effect::Cancel(id) => drop(self.requests.remove(&id)),
-            Effect::Spawn(process) => self.spawn(process)?,
-            Effect::WriteLine(line) => {
-                let stdin = self.process.as_ref().and_then(|process| process.stdin.as_ref());
-                stdin.map_or(Ok(()), |stdin| stdin.write(line))?;
-            }
-            Effect::CloseStdin => drop(self.process.as_mut().map(|process| process.stdin.take())),
-            Effect::Kill => self.connection.state.lock().tree.iter().for_each(|tree| tree.kill()),
-            Effect::Other(other) => {
-                tracing::info!("an adapter's effect {:?} is unknown", other.name)
-            }
-        }
-        Ok(())
-    }
-
-    /// Backends quote a rejected key in their errors.
-    fn masked(
-        &self,
-        answer: std::result::Result<wit::Answer, wit::Failure>,
-    ) -> Result<wit::Answer> {
-        let mut answer = answer
-            .map_err(|failure| code_of(&failure.code).error(self.secrets.mask(&failure.message)))?;
-        if let wit::Answer::Outcome(wit::Outcome { ending: wit::Ending::Failed(reason), .. }) =
-            &mut answer
-        {
-            *reason = self.secrets.mask(reason);
-        }
-        Ok(answer)
-    }
-
-    /// `None` for a run that has left.
-    fn listener(&self, run: u64) -> anyhow::Result<Option<Arc<dyn Listener>>> {
-        let state = self.connection.state.lock();
-        ensure!(
-            (1..=state.last_run).contains(&run),
-            "it spoke for run {run}, which is not on its connection"
-        );
-        Ok(state.listeners.get(&run).cloned())
-    }
-
-    fn operate(
-        &self,
-        id: u64,
-        operation: Operation,
-    ) -> anyhow::Result<BoxFuture<'static, std::result::Result<Product, wit::Failure>>> {
-        let unreachable = |cause| FailureCode::Unavailable.failure(cause);
-        Ok(match self.grants.check(operation)? {
-            Operation::Sleep(milliseconds) => {
-                tokio::time::sleep(Duration::from_millis(milliseconds))
-                    .map(|()| Ok(Product::Done))
-                    .boxed()
-            }
-            Operation::Variable(name) => {
-                let value = self.connection.backend.config.env.get(&name).cloned();
-                let value = value.or_else(|| settings::variable(&name)).map(Product::Text);
-                ready(value.ok_or_else(|| {
-                    FailureCode::NotFound.failure(format_args!("{name} is not set"))
-                }))
-                .boxed()
-            }
-            Operation::ReadFile(range) => files::read(range).boxed(),
-            Operation::ListDirectory(path) => files::list(path).boxed(),
-            Operation::WriteFile(content) => files::write(content).boxed(),
-            Operation::Http(request) => http::exchange(request).map_err(unreachable).boxed(),
-            Operation::EventStream(request) => {
-                http::stream(id, request, self.inputs.clone()).map_err(unreachable).boxed()
-            }
-            Operation::Permission(request) => match self.listener(request.run)? {
-                Some(listener) => {
-                    listener.ask(request).map(|decision| Ok(Product::Decision(decision))).boxed()
-                }
-                None => ready(Ok(Product::Decision(wit::Decision::Deny("the run is over".into()))))
-                    .boxed(),
-            },
-            Operation::Other(other) => ready(Err(
-                FailureCode::Unsupported.failure(format_args!("{} is unknown", other.name))
-            ))
-            .boxed(),
-        })
-    }
-
-    fn spawn(&mut self, process: wit::Process) -> anyhow::Result<()> {
-        self.grants.check_spawn(&process)?;
-        ensure!(self.process.is_none(), "it started a second process while the first was running");
-        let config = &self.connection.backend.config;
-        let configured = config.env.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
-        let mut launch = Launch {
-            program: process.program.into(),
-            arguments: config
-                .command
-                .iter()
-                .skip(1)
-                .chain(&process.arguments)
-                .map(Into::into)
-                .collect(),
-            cwd: process.cwd.into(),
-            variables: configured.chain(process.variables).collect(),
-            mark: self.surroundings.mark.clone(),
-            owner_lock: self.surroundings.owner_lock.clone(),
-        };
-        if let Some(sandbox) = &self.surroundings.sandbox {
-            sandbox.confine(&mut launch);
-        }
-        let (name, cwd) = (self.connection.backend.name.clone(), paths::text(&launch.cwd));
-        let inputs = self.inputs.clone();
-        let exited = |code, description| Input::Exited(wit::ProcessExit { code, description });
-        let (stdin, task) = match process::start(launch) {
-            Ok(process::Started { stdin, stdout, tree }) => {
-                let ((stdin, writing), exit) = (Writer::new(stdin), tree.exit());
-                self.connection.state.lock().tree = Some(Arc::new(tree));
-                let reading = async move {
-                    let exit = pipes::read(stdout, exit, &inputs).await;
-                    let _ = inputs.send(exited(exit.code, exit.describe(&name))).await;
-                };
-                (Some(stdin), futures::future::join(writing, reading).map(drop).boxed())
-            }
-            Err(error) => {
-                let exit = exited(None, format!("{name} could not be started in {cwd}: {error}"));
-                (None, async move { drop(inputs.send(exit).await) }.boxed())
-            }
-        };
-        self.process =
-            Some(RunningProcess { stdin, _pipes: AbortOnDropHandle::new(tokio::spawn(task)) });
-        Ok(())
     }
 }
 

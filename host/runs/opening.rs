@@ -1,0 +1,128 @@
+//! From a run's leases to its open session: model server, sandbox, MCP servers and git baseline.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::live::LiveRun;
+use super::mcp_servers::Site;
+use super::plan::{Plan, thread_claim};
+use super::{Bridge, confinement};
+use crate::config::Deployment;
+use crate::connection::{Placement, Session};
+use crate::deployments::Hold;
+use crate::error::{Code, Result, refuse};
+use crate::git::Baseline;
+use crate::leases::Lease;
+use crate::plugins::wit;
+use crate::record::Status;
+use crate::{clock, text};
+
+const MAX_LEVEL_CHARS: usize = 64;
+
+impl Bridge {
+    pub(super) async fn begin(
+        self: &Arc<Self>,
+        run: &Arc<LiveRun>,
+        plan: &Plan,
+        lease: &Lease,
+        hold: &mut Option<Hold>,
+    ) -> Result<Arc<Session>> {
+        run.update(|record| {
+            (record.holds_lease, record.started_at_ms) = (true, Some(clock::now_ms()));
+            record.enter(Status::Starting, "starting-runtime");
+            record.log("run.started", Value::Null);
+        });
+        if let Some(deployment) = &plan.deployment {
+            run.update(|record| record.enter(Status::Starting, "starting-model"));
+            *hold = Some(self.deploy(run, deployment).await?);
+        }
+        // Reading the tree takes none of the run's time while the agent is starting anyway.
+        let ((session, opened), ()) =
+            tokio::try_join!(self.open(run, plan), self.take_baseline(run, plan))?;
+        if plan.budget.max_cost_usd.is_some() && opened.priced == Some(false) {
+            refuse!(
+                UnsupportedCapability,
+                "the model has no prices, so maxCostUsd cannot hold; use maxTokens"
+            );
+        }
+        if plan.session.thread_id.as_ref() != Some(&opened.thread_id) {
+            lease.extend(thread_claim(&opened.thread_id)).await?;
+        }
+        let saved = self.journal.save_terms(&opened.thread_id, &plan.terms).await;
+        run.update(|record| {
+            saved.unwrap_or_else(|error| record.warn(error.message));
+            record.model.model = opened.model.map(Into::into).or(record.model.model.take());
+            record.model.thought_level =
+                opened.thought_level.map(|level| text::clip(&level, MAX_LEVEL_CHARS));
+            record.thread_id = Some(opened.thread_id);
+            record.revision += 1;
+        });
+        self.journal_now(run).await;
+        Ok(session)
+    }
+
+    pub(super) async fn deploy(
+        &self,
+        run: &LiveRun,
+        (key, deployment): &(String, Deployment),
+    ) -> Result<Hold> {
+        run.log("deployment.starting", json!({ "model": key }));
+        let hold = self.deployments.hold(key, deployment).await;
+        let hold = hold.map_err(|cause| {
+            Code::ModelNotReady.error(format_args!("the deployment {key}: {cause:#}"))
+        })?;
+        run.log("deployment.ready", json!({ "model": key }));
+        Ok(hold)
+    }
+
+    async fn open(
+        self: &Arc<Self>,
+        run: &Arc<LiveRun>,
+        plan: &Plan,
+    ) -> Result<(Arc<Session>, wit::Opened)> {
+        let (presence, mut sandbox) = (self.presence()?, plan.sandbox.clone());
+        if let Some(sandbox) = &mut sandbox {
+            confinement::furnish(
+                sandbox,
+                &plan.policy,
+                &plan.backend,
+                &plan.config,
+                &self.settings,
+            );
+        }
+        let site = Site {
+            backend: &plan.backend,
+            settings: &self.settings,
+            owner: &presence.owner,
+            run_id: &run.id,
+            cwd: &plan.terms.cwd,
+            read_only: plan.policy.read_only,
+            sandbox: sandbox.as_ref(),
+        };
+        let request = wit::SessionRequest {
+            mcp_servers: plan.mcp_servers.prepare(&site).await?,
+            ..plan.session.clone()
+        };
+        // What one run may load or reach must not be there for another.
+        let alone = request.trusted || !plan.mcp_servers.is_empty();
+        let placement = Placement { owner: &presence.owner, run_id: Some(&run.id), alone, sandbox };
+        let session = Arc::new(Session::new(self.pool.link(&plan.backend, placement), run.clone()));
+        *run.session.lock() = Some(session.clone());
+        let opened = session.open(request).await?;
+        Ok((session, opened))
+    }
+
+    async fn take_baseline(self: &Arc<Self>, run: &LiveRun, plan: &Plan) -> Result<()> {
+        if !plan.session.maintenance {
+            match Baseline::take(&plan.terms.cwd, &self.presence()?.owner.scratch_directory()).await
+            {
+                Ok(baseline) => *run.baseline.lock() = baseline.map(Arc::new),
+                Err(cause) => {
+                    run.update(|record| record.warn(format!("changes are unknown: {cause:#}")))
+                }
+            }
+        }
+        Ok(())
+    }
+}
