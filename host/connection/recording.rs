@@ -17,7 +17,7 @@ use crate::plugins::wit::{Effect, Environment, Input, Operation, Product, Reques
 use crate::{clock, private};
 
 pub const FORMAT: u32 = 1;
-const MAX_RECORDING_BYTES: usize = 512 << 20;
+pub const MAX_RECORDING_BYTES: usize = 512 << 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,12 +83,7 @@ impl Recorder {
     }
 
     fn write(&mut self, line: &impl Serialize, secrets: &mut Secrets) -> Result<()> {
-        let mut line = serde_json::to_value(line)?;
-        // Twice, as a key can appear before the name that gives it away.
-        if secrets.mask_value(&mut line) {
-            secrets.mask_value(&mut line);
-        }
-        let line = format!("{line}\n");
+        let line = format!("{}\n", masked(line, secrets)?);
         self.written_bytes += line.len();
         ensure!(
             self.written_bytes <= MAX_RECORDING_BYTES,
@@ -97,6 +92,16 @@ impl Recorder {
         );
         Ok(self.file.write_all(line.as_bytes())?)
     }
+}
+
+/// A line, or a part of one, as a recording holds it.
+pub fn masked(part: &impl Serialize, secrets: &mut Secrets) -> Result<Value> {
+    let mut part = serde_json::to_value(part)?;
+    // Twice, as a key can appear before the name that gives it away.
+    if secrets.mask_value(&mut part) {
+        secrets.mask_value(&mut part);
+    }
+    Ok(part)
 }
 
 /// Leaves the shape, the numbers and the ids.

@@ -1,6 +1,14 @@
 //! `adapter ...`: making, trying and installing adapters.
 
+mod check;
+mod component;
+mod project;
+mod replay;
+mod store;
+mod tape;
+
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -11,13 +19,84 @@ use crate::runs::Bridge;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show the adapters in use
-    List,
+    /// Write a working Rust adapter, with its tests, the WIT and the SDK, into a new folder
+    #[command(after_help = "Example:\n  coder-mcp-bridge adapter new my-agent")]
+    New {
+        /// The backend's name, and the folder's
+        name: String,
+    },
+    /// Build a Rust adapter into NAME.wasm, in its folder
+    #[command(after_help = "Example:\n  coder-mcp-bridge adapter build my-agent")]
+    Build {
+        /// The folder with Cargo.toml and adapter.toml
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Put a manifest into a component that was made in another language
+    #[command(after_help = "Example:\n  coder-mcp-bridge adapter embed my-agent.wasm adapter.toml")]
+    Embed {
+        /// The component, which is changed in place
+        component: PathBuf,
+        /// Its adapter.toml
+        manifest: PathBuf,
+    },
+    /// Try an adapter on junk, exits and cancels, and exit 1 if it misbehaves
+    #[command(after_help = "Examples:
+  coder-mcp-bridge adapter check my-agent.wasm
+  coder-mcp-bridge adapter check my-agent.wasm --recording recordings/*.jsonl --rounds 1000
+  coder-mcp-bridge adapter check pi --live")]
+    Check(check::Arguments),
+    /// Run a recording through an adapter, with no agent, and exit 1 at the first difference
+    #[command(after_help = "To record, set AGENT_MCP_RECORD to a folder.\n\nExample:
+  coder-mcp-bridge adapter replay turn.jsonl --adapter my-agent.wasm")]
+    Replay(replay::Arguments),
+    /// Show the adapters in use, and the files that cannot be used
+    #[command(after_help = "Example:\n  coder-mcp-bridge adapter list --json")]
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show an adapter's manifest, grants and hash, without running it
+    #[command(after_help = "Example:\n  coder-mcp-bridge adapter inspect downloaded.wasm")]
+    Inspect {
+        /// An adapter's name, or a component's file
+        adapter: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Validate a component, show its grants and copy it into the plugin directory
+    #[command(after_help = "Example:\n  coder-mcp-bridge adapter install my-agent.wasm")]
+    Install {
+        /// The component
+        file: PathBuf,
+    },
+    /// Delete an adapter from the plugin directory; runs that use it go on
+    #[command(after_help = "Example:\n  coder-mcp-bridge adapter remove my-agent")]
+    Remove {
+        /// The adapter's name
+        name: String,
+    },
 }
 
-pub async fn run(Command::List: Command, bridge: &Arc<Bridge>) -> Result<ExitCode> {
-    for adapter in bridge.plugins.catalog().await?.adapters {
-        writeln!(std::io::stdout(), "{}", adapter.manifest.name)?;
+pub async fn run(command: Command, bridge: &Arc<Bridge>) -> Result<ExitCode> {
+    match command {
+        Command::New { name } => project::create(&name)?,
+        Command::Build { folder } => project::build(&folder, &bridge.settings).await?,
+        Command::Embed { component, manifest } => project::embed(&component, &manifest)?,
+        Command::Check(arguments) => return check::run(arguments, bridge).await,
+        Command::Replay(arguments) => return replay::run(arguments, bridge).await,
+        Command::List { json } => store::list(bridge, json).await?,
+        Command::Inspect { adapter, json } => store::inspect(bridge, &adapter, json).await?,
+        Command::Install { file } => store::install(bridge, &file).await?,
+        Command::Remove { name } => store::remove(bridge, &name).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Prints a line. Nearly all that the kit prints holds an adapter's or an agent's text.
+fn say(line: impl AsRef<str>) -> Result<()> {
+    let line = line.as_ref().replace(|letter: char| letter.is_control() && letter != '\n', "?");
+    Ok(writeln!(std::io::stdout(), "{line}")?)
 }

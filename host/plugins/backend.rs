@@ -51,6 +51,16 @@ impl Backend {
         Self { name: name.into(), adapter, config, paths, probed, program, program_modified, scope }
     }
 
+    /// With the paths of another machine, such as the one on which a recording was made.
+    pub fn as_in(environment: &wit::Environment, adapter: Arc<Adapter>) -> Self {
+        let (config, home) = (BackendConfig::default(), environment.home.as_ref());
+        let mut backend = Self::new(&environment.backend, adapter, config, home);
+        for (name, path) in &environment.paths {
+            backend.scope.define(format!("paths.{name}"), path.clone());
+        }
+        Self { paths: environment.paths.clone(), ..backend }
+    }
+
     pub fn manifest(&self) -> &Manifest {
         &self.adapter.manifest
     }

@@ -13,7 +13,7 @@ use crate::error::{Code, Result};
 use crate::settings::Settings;
 
 /// The default backend is the first of these that is installed.
-const BUNDLED: [&[u8]; 4] = [
+pub const BUNDLED: [&[u8]; 4] = [
     include_bytes!("../../dist/zcode.wasm"),
     include_bytes!("../../dist/opencode.wasm"),
     include_bytes!("../../dist/pi.wasm"),

@@ -10,5 +10,5 @@ pub mod wasm;
 
 pub use adapter::Adapter;
 pub use backend::Backend;
-pub use catalog::{Catalog, Plugins};
+pub use catalog::{BUNDLED, Catalog, Plugins};
 pub use wasm::wit;
