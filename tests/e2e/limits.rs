@@ -155,7 +155,7 @@ fn a_backend_that_floods_cannot_grow_the_bridge_or_starve_it() {
     let flood = bridge.until(&flood, |run| run["counts"]["toolCalls"].number() > 30_000);
     assert_completed(&rig.run(&bridge, &[], json!({"cwd": rig.outside})), "done");
     let observed = bridge.call_on("observe", &flood, json!({"refresh": false}));
-    assert_eq!(observed["eventsDropped"], true);
+    assert!(observed["eventsDropped"].number() > 0);
     assert!(observed.to_string().len() < 16_384, "{observed}");
     let grown = memory_mib(bridge.pid()).saturating_sub(before);
     assert!(grown < 100, "it grew by {grown} MiB");

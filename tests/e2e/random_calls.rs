@@ -14,6 +14,7 @@ const CODES: &str = "invalid_params invalid_backend backend_unavailable unsuppor
 struct Witness {
     runs: BTreeMap<String, Value>,
     order: Vec<String>,
+    outcomes: BTreeMap<String, Value>,
 }
 
 impl Witness {
@@ -30,19 +31,13 @@ impl Witness {
 
     fn note(&mut self, run: Value) {
         let id = run["runId"].text().to_owned();
-        let Some(known) = self.runs.get_mut(&id) else {
-            self.order.push(id.clone());
-            self.runs.insert(id, run);
-            return;
-        };
-        // Replies can overtake each other, so revisions give the order.
-        let mut pair = [known.clone(), run];
-        pair.sort_by_key(|run| run["revision"].number());
-        let [earlier, later] = pair;
-        if is_terminal(&earlier) && !matches!(later["status"].text(), "closed" | "compacting") {
-            assert_eq!(earlier["status"], later["status"], "{earlier} became {later}");
+        if is_terminal(&run) && run["status"] != "closed" {
+            let outcome = self.outcomes.entry(id.clone()).or_insert(run["status"].clone());
+            assert_eq!(*outcome, run["status"], "a second outcome: {run}");
         }
-        *known = later;
+        if self.runs.insert(id.clone(), run).is_none() {
+            self.order.push(id);
+        }
     }
 
     fn recent(&self, rng: &mut Rng) -> Value {

@@ -61,17 +61,19 @@ pub fn assert_completed(run: &Value, result: &str) {
 /// Compares the fields that `expected` names, at any depth. A `null` there means absent.
 #[track_caller]
 pub fn assert_holds(actual: &Value, expected: Value) {
-    assert!(holds(actual, &expected), "expected {expected}\n      in {actual}");
+    if let Some(difference) = difference(actual, &expected) {
+        panic!("{difference} in {actual}");
+    }
 }
 
-fn holds(actual: &Value, expected: &Value) -> bool {
+fn difference(actual: &Value, expected: &Value) -> Option<String> {
     match (actual, expected) {
-        (Value::Object(_), Value::Object(fields)) => {
-            fields.iter().all(|(name, field)| holds(&actual[name], field))
-        }
-        (Value::Array(actual), Value::Array(expected)) => {
-            actual.len() == expected.len() && actual.iter().zip(expected).all(|(a, e)| holds(a, e))
-        }
-        _ => actual == expected,
+        (Value::Object(_), Value::Object(fields)) => fields.iter().find_map(|(name, field)| {
+            Some(format!(".{name}{}", difference(&actual[name], field)?))
+        }),
+        (Value::Array(items), Value::Array(wanted)) if items.len() == wanted.len() => (0..items
+            .len())
+            .find_map(|at| Some(format!("[{at}]{}", difference(&items[at], &wanted[at])?))),
+        _ => (actual != expected).then(|| format!(" is {actual}, not {expected},")),
     }
 }

@@ -51,9 +51,15 @@ suite!(real_opencode, OpenCode, ignore = "needs OpenCode, and what else tests/ru
     mcp_servers::a_run_gets_the_servers_that_it_names
     permissions::subagents_and_questions_come_to_the_host
 ]);
-suite!(fake_zcode_old, ZCodeOld, ignore = "needs git, bubblewrap and Node", [
-    mcp_servers::a_run_gets_the_servers_that_it_names
-]);
-suite!(fake_zcode_new, ZCodeNew, ignore = "needs git, bubblewrap and Node", [
-    mcp_servers::a_run_gets_the_servers_that_it_names
-]);
+suite!(
+    fake_zcode_old,
+    ZCodeOld,
+    ignore = "needs git, bubblewrap and Node",
+    [mcp_servers::a_run_gets_the_servers_that_it_names]
+);
+suite!(
+    fake_zcode_new,
+    ZCodeNew,
+    ignore = "needs git, bubblewrap and Node",
+    [mcp_servers::a_run_gets_the_servers_that_it_names]
+);

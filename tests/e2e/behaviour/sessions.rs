@@ -92,7 +92,7 @@ pub fn a_thread_branches_and_compacts(rig: Rig) {
     let requests = rig.model.requests().len();
     let compacted = bridge.call_on("context", &last, json!({"action": "compact"}));
     assert_holds(&compacted, json!({"compacted": true, "run": {"status": "completed"}}));
-    assert_eq!(compacted["run"]["result"], last["result"]);
+    assert_eq!(bridge.snapshot(&last)["result"], last["result"]);
     assert!(rig.model.requests().len() > requests, "compaction did not reach the model");
     remembered(&rig, &bridge, &last);
     assert!(rig.model.last_seen().contains(model::SUMMARY), "the summary is not in the history");

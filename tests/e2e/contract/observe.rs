@@ -11,7 +11,7 @@ fn events_come_in_pages() {
     let first = bridge.call_on("observe", &run, json!({}));
     assert_eq!(first["events"].column("seq"), Vec::from_iter(1..=12));
     assert_holds(&first, json!({"nextSeq": 12, "hasMoreEvents": true, "status": "completed"}));
-    assert_holds(&first, json!({"eventsDropped": false}));
+    assert_holds(&first, json!({"eventsDropped": 0}));
     assert!(first["events"][0]["atMs"].number() >= run["createdAtMs"].number());
     let second = bridge.call_on("observe", &run, json!({"afterSeq": 12, "maxEvents": 30}));
     assert_eq!(second["events"].column("seq"), Vec::from_iter(13..=42));

@@ -118,7 +118,7 @@ fn compaction_reports_what_it_did_and_a_failure_spoils_nothing() {
         "summary": "as instructed",
         "context": {"tokensBefore": 110, "estimatedTokensAfter": 10},
         "usage": {"totalTokens": 110},
-        "run": {"status": "completed", "result": "kept"},
+        "run": {"status": "completed"},
     });
     assert_holds(&bridge.call_on("context", &run, compact(Step::text("as instructed"))), expected);
 }

@@ -79,7 +79,7 @@ fn a_snapshot_has_every_field_while_running_and_after() {
                 "headless": true,
                 "workspaceAccess": "exclusive",
                 "rootModes": {cwd_key: "exclusive", specs_key: "shared"},
-                "shellBoundary": "advisory",
+                "shellBoundary": "advisory-in-exclusive; denied-in-shared",
             },
         }),
     );

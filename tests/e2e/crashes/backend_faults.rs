@@ -50,7 +50,7 @@ fn a_frozen_backend_is_killed_by_a_cancel_a_close_or_the_timeout() {
     let [(cancelled, _first), (closed, _second)] =
         ["a", "b"].map(|name| rig.hold(&bridge, json!({"cwd": rig.dir(name)})));
     rig.fake_pi_processes().into_iter().for_each(|pid| signal(pid, Signal::STOP));
-    let freeze = [Step::default().running(format!("{LEAVE_STRAY}; kill -STOP $PPID"))];
+    let freeze = [Step::default().running(format!("{LEAVE_STRAY}; kill -STOP $PPID; {LINGER}"))];
     let timed_out = rig.start(&bridge, &freeze, json!({"timeout": 2}));
 
     let refresh = bridge.begin_call("observe", json!({"runId": closed["runId"]}));
