@@ -102,6 +102,28 @@ impl Journal {
         self.select("select record from run order by created_ms desc limit ?1", [limit]).await
     }
 
+    /// Every unfinished run and this many finished ones, the newest first, without their results.
+    pub async fn overview(&self, finished: u32) -> Result<Vec<Record>> {
+        let query = "select json_remove(record, '$.result') from run where rowid in (
+                select rowid from run where live union all
+                select * from (select rowid from run where not live order by created_ms desc limit ?1))
+            order by created_ms desc";
+        self.select(query, [finished]).await
+    }
+
+    /// The unfinished runs with this label and the newest with it, the newest first.
+    pub async fn labelled(&self, label: &str) -> Result<Vec<Record>> {
+        let query = "select record from run where label = ?1
+            and (live or created_ms = (select max(created_ms) from run where label = ?1))
+            order by created_ms desc";
+        self.select(query, [label.to_owned()]).await
+    }
+
+    pub async fn starting_with(&self, id_prefix: &str, limit: u32) -> Result<Vec<Record>> {
+        let query = "select record from run where instr(run_id, ?1) = 1 limit ?2";
+        self.select(query, (id_prefix.to_owned(), limit)).await
+    }
+
     /// The newest runs in a directory, or in worktrees made from it.
     pub async fn latest_in(&self, directory: String, limit: u32) -> Result<Vec<Record>> {
         let query = "select record from run

@@ -32,6 +32,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+pub use turns::MAX_PROMPT_BYTES;
 
 use crate::connection::Pool;
 use crate::deployments::Deployments;

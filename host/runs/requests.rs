@@ -133,8 +133,10 @@ arguments! {
 choices! {
     pub enum ConfigAction { Get, Set, Reset, List }
 
+    #[derive(clap::ValueEnum)]
     pub enum RunMode { Build, Edit, Plan, Yolo, Auto }
 
+    #[derive(clap::ValueEnum)]
     pub enum Approvals { Auto, Ask }
 
     pub enum Until { Change, Done, AllDone }

@@ -1,0 +1,96 @@
+//! `show`: one run's state, result and diff.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::lookup::RunName;
+use super::report::{self, field};
+use super::terminal::{Line, Stream, Tone};
+use super::words;
+use crate::record::Record;
+use crate::record::snapshot::{self, Page};
+use crate::runs::Bridge;
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("form").args(["result", "diff", "json"])))]
+pub struct Options {
+    #[command(flatten)]
+    run: RunName,
+    /// Print only the agent's answer
+    #[arg(long)]
+    result: bool,
+    /// Print only the diff of what the run changed
+    #[arg(long)]
+    diff: bool,
+    /// Print the snapshot, with the whole result
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(bridge: &Arc<Bridge>, options: Options) -> Result<()> {
+    let record = options.run.view(bridge).await?.borrow().clone();
+    let blockers = bridge.blockers(&record);
+    if options.json {
+        return Stream::Out
+            .json(&snapshot::full(&record, &blockers, Page::first(usize::MAX)))
+            .await;
+    }
+    // Half an answer or half a diff in a file would pass for the whole.
+    ensure!(
+        record.is_terminal() || !(options.result || options.diff),
+        "{} has not finished; `logs --follow` waits for that",
+        words::name(&record)
+    );
+    if options.result {
+        return Ok(Stream::Out.document(&record.result).await?);
+    }
+    if options.diff {
+        let diff = bridge.journal.diff(&record.run_id).await?.with_context(|| {
+            format!(
+                "{} has no diff: only a run that could write in a git checkout has one",
+                words::name(&record)
+            )
+        })?;
+        return print_diff(&diff).await;
+    }
+    let mut lines = facts(&record);
+    lines.extend(report::troubles(&record, &blockers));
+    lines.extend(report::changes(&record));
+    if !record.result.is_empty() {
+        lines.push(Line::new());
+        lines.extend(Tone::Plain.lines(&record.result));
+    }
+    Ok(Stream::Out.lines(lines).await?)
+}
+
+fn facts(record: &Record) -> Vec<Line> {
+    let plain = |name, value: String| field(name, Tone::Plain.of(value));
+    let model = record.model.model.as_ref();
+    let facts = [
+        Some(report::headline(record)),
+        Some(plain("run", record.run_id.clone())),
+        report::thread(record),
+        Some(plain("created", words::time(record.created_at_ms, "%Y-%m-%d %H:%M:%S"))),
+        model.map(|model| plain("model", format!("{}/{}", model.provider_id, model.model_id))),
+        Some(report::directory(record)),
+        report::branch(record),
+        (!record.is_terminal()).then(|| plain("bridge", format!("pid {}", record.owner.pid))),
+        (!record.is_terminal()).then(|| plain("now", words::activity(record))),
+    ];
+    facts.into_iter().flatten().collect()
+}
+
+async fn print_diff(diff: &str) -> Result<()> {
+    if !Stream::Out.has_colour() {
+        return Ok(Stream::Out.document(diff).await?);
+    }
+    let tone = |line: &str| match line.as_bytes() {
+        [b'd', b'i', b'f', b'f', ..] => Tone::Strong,
+        [b'@', ..] => Tone::Busy,
+        [b'+', ..] => Tone::Good,
+        [b'-', ..] => Tone::Bad,
+        _ => Tone::Plain,
+    };
+    Ok(Stream::Out.lines(diff.lines().map(|line| vec![tone(line).of(line)])).await?)
+}
