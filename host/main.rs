@@ -42,7 +42,7 @@ fn main() -> ExitCode {
         if error.downcast_ref().is_some_and(is_closed_pipe) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("coder-mcp-bridge: {}", cli::harmless(&format!("{error:#}")));
+        eprintln!("coder-mcp-bridge: {}", cli::terminal::harmless(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }

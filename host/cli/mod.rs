@@ -11,8 +11,8 @@ mod report;
 mod run;
 mod setup;
 mod show;
-mod table;
-mod terminal;
+pub mod table;
+pub mod terminal;
 mod top;
 mod words;
 
@@ -22,8 +22,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use terminal::Stream;
-pub use terminal::harmless;
+use terminal::{Stream, harmless};
 
 use crate::error::Code;
 use crate::runs::Bridge;
