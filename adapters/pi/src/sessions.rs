@@ -10,6 +10,8 @@ use adapter_sdk::{Failure, FailureCode, Host, Result, Session, SessionQuery, Val
 const HEAD_BYTES: u64 = 12 * 1024;
 /// How many files are read side by side.
 const BATCH: usize = 16;
+/// No file system has longer names.
+const MAX_NAME_BYTES: usize = 255;
 
 pub fn directory(host: &Host) -> Result<String> {
     Ok(paths::resolve(&host.environment().home, host.path("sessions")?))
@@ -40,17 +42,17 @@ pub async fn list(host: &Host, query: &SessionQuery) -> Result<Vec<Session>> {
     Ok(sessions)
 }
 
+/// Goes by the file's name, which holds a UUID. The folder may be spelled through a link, and
+/// reading anywhere else is not granted.
 pub async fn find(host: &Host, thread_id: &str) -> Result<Session> {
     let directory = directory(host)?;
-    let path = paths::resolve(&directory, thread_id);
-    // Reading anywhere else is not granted, and would end the connection.
-    let in_place = path.rsplit_once('/').is_some_and(|(parent, _)| parent == directory);
-    if !in_place || !path.ends_with(".jsonl") || path.contains('\0') {
+    let name = thread_id.rsplit(['/', '\\']).next().unwrap_or_default();
+    if !name.ends_with(".jsonl") || name.len() > MAX_NAME_BYTES || name.contains('\0') {
         return Err(Failure::not_found(format!(
             "{thread_id} is no Pi thread: that is the path of a .jsonl file in {directory}"
         )));
     }
-    read(host, path).await
+    read(host, paths::join(&directory, name)).await
 }
 
 async fn read(host: &Host, path: String) -> Result<Session> {

@@ -233,11 +233,18 @@ fn no_run_opens_without_the_gate() {
 }
 
 #[test]
-fn a_thread_id_elsewhere_is_never_read() {
+fn a_thread_is_looked_for_only_in_the_session_folder() {
     let mut pi = Player::new(RETRY);
-    for id in ["", "ses_1", "/etc/a.jsonl", "/home/user/sessions/../a.jsonl", "a\0.jsonl"] {
+    for id in ["", "ses_1", "/etc/passwd", "a.jsonl/..", "a\0.jsonl"] {
         let find = pi.host.command_of(None, Action::FindSession(id.into()));
         assert_eq!((pi.failure(find), pi.host.request()), (FailureCode::NotFound, None), "{id}");
+    }
+    for id in ["/through/a/link/a.jsonl", "/home/user/sessions/../a.jsonl"] {
+        let find = pi.host.command_of(None, Action::FindSession(id.into()));
+        let read = pi.complete(Product::Text(r#"{"type":"session","cwd":"/work"}"#.into()));
+        let Some(Ok(Answer::Session(session))) = pi.host.answer(find) else { panic!("not found") };
+        assert_eq!(session.thread_id, "/home/user/sessions/a.jsonl");
+        assert!(matches!(read, Operation::ReadFile(range) if range.path == session.thread_id));
     }
 }
 
