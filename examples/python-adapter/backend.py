@@ -1,4 +1,4 @@
-"""The adapter for agent.py. componentize-py looks for `Connection` in this module."""
+"""The adapter for shouter.py. componentize-py looks for `Connection` in this module."""
 
 import json
 

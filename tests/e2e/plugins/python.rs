@@ -27,7 +27,7 @@ fn the_python_example_is_built_dropped_in_and_run() {
     let (mut rig, example) = (Rig::new(Backend::FakePi), in_repository("examples/python-adapter"));
     let path = format!("{}:{SYSTEM_PATH}", in_repository(".tools/python/bin").display());
     rig.set_env("PATH", &path);
-    rig.set_env("SHOUTER_BINARY", example.join("agent.py"));
+    rig.set_env("SHOUTER_BINARY", example.join("shouter.py"));
     let bridge = rig.open();
 
     let component = rig.path("shouter.wasm");
