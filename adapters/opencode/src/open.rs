@@ -91,12 +91,13 @@ async fn stored_session(api: &Api, request: &SessionRequest) -> Result<Option<Va
     let Some(id) = &request.thread_id else { return Ok(None) };
     let session = sessions::get(api, id).await?;
     // Its tools would run there, whatever directory a request names.
-    let directory = session["directory"].text();
+    let directory = sessions::directory(&session);
     if directory != request.cwd {
         return Err(Failure::invalid(format!(
             "session {id} belongs to {directory}; use that as cwd"
         )));
     }
+    sessions::keep_in_place(api, &session).await?;
     Ok(Some(session))
 }
 
@@ -124,9 +125,14 @@ async fn prepare_session(
     }
     let session = match stored {
         Some(session) => {
-            sessions::replace_rules(api, &session, &tools.rules).await.map(|()| session)?
+            sessions::replace_rules(api, &session, &tools.rules).await?;
+            session
         }
-        None => sessions::create(api, &request.title, &tools.rules).await?,
+        None => {
+            let session = sessions::create(api, &request.title, &tools.rules).await?;
+            sessions::keep_in_place(api, &session).await?;
+            session
+        }
     };
     let id = session["id"].text();
     let model = match &request.model {

@@ -2,6 +2,7 @@
 
 use adapter_sdk::json::Lenient;
 use adapter_sdk::{Failure, FailureCode, Host, Model, Result, Session, SessionQuery, Value, json};
+use percent_encoding::percent_decode_str;
 
 use crate::api::{Api, escape, session_path};
 use crate::rules::Rule;
@@ -9,6 +10,10 @@ use crate::rules::Rule;
 const MAX_ID_BYTES: usize = 128;
 /// The name of no tool.
 const FILLER: &str = "no-tool";
+/// Leads back to the directory that it follows, and cannot be percent-decoded.
+const DETOUR: &str = "/%/..";
+/// How many of the latest sessions are searched for those with a detour.
+const MAX_SEARCHED_SESSIONS: u32 = 5000;
 
 /// The server answers an id of another shape with an internal error.
 pub fn check_id(id: &str) -> Result<()> {
@@ -29,16 +34,47 @@ pub async fn create(api: &Api, title: &str, rules: &[Rule]) -> Result<Value> {
     checked(api.post("/session", &json!({"title": title, "permission": rules})).await?)
 }
 
+/// The server percent-decodes a session's stored directory, so one in `a%20b` would work in `a b`.
+/// It leaves alone what it cannot decode, so such a session is moved to [`DETOUR`].
+pub async fn keep_in_place(api: &Api, session: &Value) -> Result<()> {
+    if !is_misread(session["directory"].text()) {
+        return Ok(());
+    }
+    let (id, directory) = (session["id"].text(), format!("{}{DETOUR}", api.directory));
+    let body =
+        json!({"sessionID": id, "destination": {"directory": directory}, "moveChanges": false});
+    let moved = api.post("/experimental/control-plane/move-session", &body).await;
+    if moved.is_ok() && get(api, id).await?["directory"] == directory {
+        return Ok(());
+    }
+    Err(Failure::invalid(format!(
+        "OpenCode would take the % in {} for an escape, and work elsewhere; rename that folder",
+        api.directory
+    )))
+}
+
+/// Where a session's tools run.
+pub fn directory(session: &Value) -> &str {
+    let stored = session["directory"].text();
+    stored.strip_suffix(DETOUR).unwrap_or(stored)
+}
+
 pub async fn list(api: &Api, query: &SessionQuery) -> Result<Vec<Session>> {
-    let mut path = format!("/experimental/session?roots=true&limit={}", query.limit);
+    // The server's own filter would miss a detour.
+    let searched = query.cwd.as_deref().filter(|cwd| is_misread(cwd));
+    let limit = if searched.is_some() { MAX_SEARCHED_SESSIONS } else { query.limit };
+    let mut path = format!("/experimental/session?roots=true&limit={limit}");
     if query.include_archived {
         path += "&archived=true";
     }
-    if let Some(cwd) = &query.cwd {
+    if let (Some(cwd), None) = (&query.cwd, searched) {
         // The server decodes this parameter twice.
         path += &format!("&directory={}", escape(&escape(cwd)));
     }
-    Ok(api.get::<Vec<Value>>(&path).await?.iter().map(describe).collect())
+    let sessions: Vec<Value> = api.get(&path).await?;
+    let wanted =
+        sessions.iter().filter(|session| searched.is_none_or(|cwd| directory(session) == cwd));
+    Ok(wanted.take(query.limit as usize).map(describe).collect())
 }
 
 pub fn describe(session: &Value) -> Session {
@@ -48,7 +84,7 @@ pub fn describe(session: &Value) -> Session {
     }
     Session {
         thread_id: session["id"].text().into(),
-        cwd: session["directory"].text().into(),
+        cwd: directory(session).into(),
         title: session["title"].some_text(),
         updated_at_ms: session["time"]["updated"].as_u64(),
         extra: extra.to_string(),
@@ -97,6 +133,13 @@ async fn pass_message(api: &Api, id: &str, mut body: Value) -> Result<Value> {
     let path = session_path(id, &format!("/message/{}", escape(&message)));
     api.send("DELETE", &path, &json!({})).await?;
     Ok(stored)
+}
+
+/// Whether `decodeURIComponent` takes this path, and changes it.
+fn is_misread(path: &str) -> bool {
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    path.split('%').skip(1).all(is_escape)
+        && percent_decode_str(path).decode_utf8().is_ok_and(|decoded| decoded != path)
 }
 
 fn checked(session: Value) -> Result<Value> {

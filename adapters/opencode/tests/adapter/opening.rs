@@ -119,3 +119,19 @@ fn an_instance_is_renewed_only_if_it_had_processes_and_has_no_run() {
         assert!(matches!(server.harness.answer(open), Some(Ok(_))));
     }
 }
+
+#[test]
+fn a_session_that_would_work_in_another_directory_is_moved_or_refused() {
+    for (cwd, stored, moves, opens) in [
+        ("/100%/a%20b", "/100%/a%20b", 0, true),
+        ("/a%ff", "/a%ff", 0, true),
+        ("/a%20b", "/a%20b/%/..", 1, true),
+        ("/a%20b", "/a%20b", 1, false),
+    ] {
+        let mut server = StandIn::new();
+        server.route("POST /session", json!({"id": "ses_1", "directory": cwd}));
+        server.route("GET /session/ses_1", json!({"id": "ses_1", "directory": stored}));
+        let opened = server.open(SessionRequest { cwd: cwd.into(), ..session_request() });
+        assert_eq!((server.bodies("/move-session").len(), opened.is_ok()), (moves, opens), "{cwd}");
+    }
+}
