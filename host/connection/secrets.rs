@@ -11,7 +11,8 @@ const MAX_SECRETS: usize = 1024;
 const SECRET_ENDINGS: [&str; 8] =
     ["key", "secret", "password", "token", "authorization", "credential", "credentials", "cookie"];
 /// Names that end like a secret's, and hold none.
-const HARMLESS_NAMES: [&str; 3] = ["workspacekey", "dedupekey", "cachekey"];
+const HARMLESS_NAMES: [&str; 5] =
+    ["workspacekey", "dedupekey", "cachekey", "statuskey", "widgetkey"];
 
 /// The values known to be secret. It learns more from each name that gives one away.
 #[derive(Clone, Default)]

@@ -15,25 +15,29 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::Subcommand;
 
+use crate::cli::table;
+use crate::cli::terminal::{Span, Stream, Tone, unless_unread};
 use crate::runs::Bridge;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a working Rust adapter, with its tests, the WIT and the SDK, into a new folder
-    #[command(after_help = "Example:\n  coder-mcp-bridge adapter new my-agent")]
+    #[command(after_help = "Examples:\n  coder-mcp-bridge adapter new my-agent")]
     New {
         /// The backend's name, and the folder's
         name: String,
     },
     /// Build a Rust adapter into NAME.wasm, in its folder
-    #[command(after_help = "Example:\n  coder-mcp-bridge adapter build my-agent")]
+    #[command(after_help = "Examples:\n  coder-mcp-bridge adapter build my-agent")]
     Build {
         /// The folder with Cargo.toml and adapter.toml
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
     /// Put a manifest into a component that was made in another language
-    #[command(after_help = "Example:\n  coder-mcp-bridge adapter embed my-agent.wasm adapter.toml")]
+    #[command(
+        after_help = "Examples:\n  coder-mcp-bridge adapter embed my-agent.wasm adapter.toml"
+    )]
     Embed {
         /// The component, which is changed in place
         component: PathBuf,
@@ -47,18 +51,18 @@ pub enum Command {
   coder-mcp-bridge adapter check pi --live")]
     Check(check::Arguments),
     /// Run a recording through an adapter, with no agent, and exit 1 at the first difference
-    #[command(after_help = "To record, set AGENT_MCP_RECORD to a folder.\n\nExample:
+    #[command(after_help = "To record, set AGENT_MCP_RECORD to a folder.\n\nExamples:
   coder-mcp-bridge adapter replay turn.jsonl --adapter my-agent.wasm")]
     Replay(replay::Arguments),
     /// Show the adapters in use, and the files that cannot be used
-    #[command(after_help = "Example:\n  coder-mcp-bridge adapter list --json")]
+    #[command(after_help = "Examples:\n  coder-mcp-bridge adapter list --json")]
     List {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Show an adapter's manifest, grants and hash, without running it
-    #[command(after_help = "Example:\n  coder-mcp-bridge adapter inspect downloaded.wasm")]
+    #[command(after_help = "Examples:\n  coder-mcp-bridge adapter inspect downloaded.wasm")]
     Inspect {
         /// An adapter's name, or a component's file
         adapter: String,
@@ -67,13 +71,13 @@ pub enum Command {
         json: bool,
     },
     /// Validate a component, show its grants and copy it into the plugin directory
-    #[command(after_help = "Example:\n  coder-mcp-bridge adapter install my-agent.wasm")]
+    #[command(after_help = "Examples:\n  coder-mcp-bridge adapter install my-agent.wasm")]
     Install {
         /// The component
         file: PathBuf,
     },
     /// Delete an adapter from the plugin directory; runs that use it go on
-    #[command(after_help = "Example:\n  coder-mcp-bridge adapter remove my-agent")]
+    #[command(after_help = "Examples:\n  coder-mcp-bridge adapter remove my-agent")]
     Remove {
         /// The adapter's name
         name: String,
@@ -95,8 +99,18 @@ pub async fn run(command: Command, bridge: &Arc<Bridge>) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Prints a line. Nearly all that the kit prints holds an adapter's or an agent's text.
+/// Prints one line. Nearly all that the kit prints holds an adapter's or an agent's text, which
+/// must neither act on the terminal nor pass for a line of the bridge's own.
 fn say(line: impl AsRef<str>) -> Result<()> {
-    let line = line.as_ref().replace(|letter: char| letter.is_control() && letter != '\n', "?");
-    Ok(writeln!(std::io::stdout(), "{line}")?)
+    unless_unread(
+        writeln!(std::io::stdout(), "{}", Tone::Plain.of(line).text()).map_err(Into::into),
+    )
+}
+
+async fn tabulate<const N: usize>(
+    titles: [&'static str; N],
+    rows: impl IntoIterator<Item = [Span; N]>,
+) -> Result<()> {
+    let lines = table::lay_out(titles.map(table::Column::text), rows, None);
+    unless_unread(Stream::Out.lines(lines).await.map_err(Into::into))
 }

@@ -30,6 +30,7 @@ panic = "abort"
 strip = true
 "#;
 const TARGET: &str = "wasm32-unknown-unknown";
+const CUSTOM_SECTION: u8 = 0;
 
 pub fn create(name: &str) -> Result<()> {
     manifest::check_name(name)?;
@@ -40,7 +41,7 @@ pub fn create(name: &str) -> Result<()> {
         folder.display()
     );
     unpack(name, &folder).with_context(|| format!("cannot write {}", folder.display()))?;
-    say(format!(
+    let advice = format!(
         "Wrote {name}/, an adapter for the stand-in agent in {name}/agent.py. Next:
 
   cd {name}
@@ -48,7 +49,8 @@ pub fn create(name: &str) -> Result<()> {
   coder-mcp-bridge adapter build
   coder-mcp-bridge adapter check {name}.wasm --live
   coder-mcp-bridge adapter install {name}.wasm"
-    ))
+    );
+    advice.lines().try_for_each(say)
 }
 
 fn unpack(name: &str, folder: &Path) -> Result<()> {
@@ -135,8 +137,6 @@ pub fn embed(file: &Path, manifest: &Path) -> Result<()> {
     append().with_context(|| format!("cannot use {}", file.display()))?;
     say(format!("{} is now the adapter {} {}.", file.display(), manifest.name, manifest.version))
 }
-
-const CUSTOM_SECTION: u8 = 0;
 
 /// The bytes after their length in LEB128, as WebAssembly writes names and sections.
 fn prefixed(bytes: &[u8]) -> Vec<u8> {

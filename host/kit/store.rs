@@ -6,11 +6,15 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::component::Component;
-use super::say;
+use super::{say, tabulate};
+use crate::cli::terminal::{Stream, Tone};
 use crate::plugins::Adapter;
 use crate::plugins::manifest::{self, Manifest, McpEntries};
 use crate::runs::Bridge;
 use crate::{private, text};
+
+/// So that a description cannot push the grants off the screen.
+const MAX_DESCRIPTION_CHARS: usize = 200;
 
 pub async fn list(bridge: &Bridge, as_json: bool) -> Result<()> {
     // Some defects show only when a file is loaded, and the next catalog reports them.
@@ -33,19 +37,19 @@ pub async fn list(bridge: &Bridge, as_json: bool) -> Result<()> {
         });
         let adapters: Value = adapters.collect();
         let listing = json!({ "pluginDirectory": directory, "adapters": adapters, "adapterErrors": catalog.errors });
-        return say(format!("{listing:#}"));
+        return Stream::Out.json(&listing).await;
     }
     let rows = catalog.adapters.iter().map(|adapter| {
         let Manifest { name, version, .. } = &adapter.manifest;
         [name.clone(), version.clone(), backends(adapter).join(", "), adapter.source()]
+            .map(|cell| Tone::Plain.of(cell))
     });
-    for row in rows {
-        say(row.join("  "))?;
-    }
+    tabulate(["NAME", "VERSION", "BACKENDS", "SOURCE"], rows).await?;
+    say("")?;
     for error in &catalog.errors {
         say(format!("Not in use: {}: {}", error.file.display(), error.reason))?;
     }
-    say(format!("\nThe plugin directory is {}.", directory.display()))
+    say(format!("The plugin directory is {}.", directory.display()))
 }
 
 pub async fn inspect(bridge: &Bridge, name_or_file: &str, as_json: bool) -> Result<()> {
@@ -55,10 +59,11 @@ pub async fn inspect(bridge: &Bridge, name_or_file: &str, as_json: bool) -> Resu
         let (bytes, manifest) = (component.bytes.len(), component.manifest());
         let description =
             json!({ "source": source, "sha256": sha256, "bytes": bytes, "manifest": manifest });
-        return say(format!("{description:#}"));
+        return Stream::Out.json(&description).await;
     }
     describe(&component)?;
-    say("\nIt claims:")?;
+    say("")?;
+    say("It claims:")?;
     for (name, claim) in json!(component.manifest().capabilities).as_object().into_iter().flatten()
     {
         if *claim != false && claim != "none" {
@@ -77,7 +82,8 @@ pub async fn install(bridge: &Bridge, file: &Path) -> Result<()> {
     let before = bridge.plugins.catalog().await?.adapters;
     private::replace(&place, &component.bytes)
         .with_context(|| format!("cannot write {}", place.display()))?;
-    say(format!("\nInstalled {}. Running bridges use it from their next run.", place.display()))?;
+    say("")?;
+    say(format!("Installed {}. Running bridges use it from their next run.", place.display()))?;
     let Some(rival) = before.iter().find(|rival| rival.manifest.name == *name) else {
         return Ok(());
     };
@@ -120,12 +126,10 @@ fn describe(component: &Component) -> Result<()> {
     ))?;
     say(format!("  source  {}", component.adapter.source()))?;
     say(format!("  sha256  {}", component.sha256()))?;
-    say("\nIt may:")?;
+    say("")?;
+    say("It may:")?;
     grants(manifest).iter().try_for_each(|grant| say(format!("  {grant}")))
 }
-
-/// So that a description cannot push the grants off the screen.
-const MAX_DESCRIPTION_CHARS: usize = 200;
 
 /// Everything in a manifest that gives the adapter, or its agent, some power.
 fn grants(manifest: &Manifest) -> Vec<String> {

@@ -1,8 +1,8 @@
 //! What a manifest can get wrong and still load.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use crate::plugins::manifest::Manifest;
+use crate::plugins::manifest::{Capabilities, Manifest};
 use crate::runs::requests::ControlAction;
 
 const USAGES: [&str; 3] = ["none", "partial", "exact"];
@@ -21,11 +21,11 @@ pub fn check(manifest: &Manifest) -> Result<()> {
     );
     // An unknown key is passed on to callers, so a misspelt one silently claims nothing.
     let plain = |key: &str| key.replace(['_', '-'], "").to_lowercase();
-    let known = serde_json::json!(crate::plugins::manifest::Capabilities::default());
+    let known = serde_json::json!(Capabilities::default());
     for key in claims.others.keys() {
         let mut known = known.as_object().into_iter().flatten().map(|(known, _)| known);
         if let Some(meant) = known.find(|known| plain(known) == plain(key)) {
-            anyhow::bail!("the capability {key} is spelt {meant}");
+            bail!("the capability {key} is spelt {meant}");
         }
     }
     for system in manifest.program.iter().filter_map(|entry| entry.os.as_deref()) {

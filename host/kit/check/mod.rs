@@ -8,6 +8,7 @@ mod offline;
 mod script;
 mod subject;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,8 +19,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::component::Component;
-use super::say;
 use super::tape::Tape;
+use super::{say, tabulate};
+use crate::cli::terminal::{Span, Stream, Tone, unless_unread};
 use crate::plugins::manifest::Manifest;
 use crate::plugins::{Backend, wit};
 use crate::runs::Bridge;
@@ -38,6 +40,9 @@ pub struct Arguments {
     /// How often each recording is damaged in each of four ways
     #[arg(long, default_value_t = 50, requires = "recording")]
     rounds: u32,
+    /// A conversation with more steps gets an exit and a cancel at only this many, evenly spread
+    #[arg(long, default_value = "500", requires = "recording")]
+    points: NonZeroUsize,
     /// Then drive the real agent through each capability. This spends tokens
     #[arg(long)]
     live: bool,
@@ -76,6 +81,15 @@ impl Row {
         }
     }
 
+    fn cells(&self) -> [Span; 3] {
+        let (result, detail) = match &self.verdict {
+            Verdict::Passed(detail) => (Tone::Good.of("passed"), detail),
+            Verdict::Failed(detail) => (Tone::Bad.of("FAILED"), detail),
+            Verdict::Untried(detail) => (Tone::Warning.of("untried"), detail),
+        };
+        [Tone::Plain.of(self.check), result, Tone::Plain.of(detail)]
+    }
+
     fn has_failed(&self) -> bool {
         matches!(self.verdict, Verdict::Failed(_))
     }
@@ -97,19 +111,13 @@ pub async fn run(arguments: Arguments, bridge: &Bridge) -> Result<ExitCode> {
     if arguments.json {
         let report =
             json!({ "adapter": name, "version": version, "passed": failures == 0, "checks": rows });
-        say(format!("{report:#}"))?;
+        unless_unread(Stream::Out.json(&report).await)?;
     } else {
-        let cells = rows.into_iter().map(|row| match row.verdict {
-            Verdict::Passed(detail) => [row.check.into(), "passed".into(), detail],
-            Verdict::Failed(detail) => [row.check.into(), "FAILED".into(), detail],
-            Verdict::Untried(detail) => [row.check.into(), "untried".into(), detail],
-        });
-        for row in cells {
-            say(row.join("  "))?;
-        }
+        tabulate(["CHECK", "RESULT", "DETAIL"], rows.iter().map(Row::cells)).await?;
+        say("")?;
         say(match failures {
-            0 => format!("\n{name} {version} passed."),
-            _ => format!("\n{name} {version} failed {failures} of the checks."),
+            0 => format!("{name} {version} passed."),
+            _ => format!("{name} {version} failed {failures} of the checks."),
         })?;
     }
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -138,7 +146,7 @@ async fn offline_rows(
     let sound = claims::check(manifest).map(|()| Verdict::Passed(format!("API {}", manifest.api)));
     let mut rows = vec![Row::new("manifest", sound)];
     let damage = (!arguments.recording.is_empty()).then_some((arguments.seed, arguments.rounds));
-    rows.extend(offline::rows(&stages, damage).await);
+    rows.extend(offline::rows(&stages, arguments.points.get(), damage).await);
     for stage in &stages {
         if stage.reaches_a_turn().await {
             return Ok(rows);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::bench::Bench;
+use super::bench::{Bench, Sent};
 use super::mutation::Damage;
 use super::script::{Act, Cue, Script};
 use super::{Row, Verdict};
@@ -15,8 +15,6 @@ use crate::plugins::wit::{self, Answer, Frame, Input};
 use crate::plugins::{Adapter, Backend};
 use crate::text;
 
-/// Each such trial replays all that came before, so a long recording gets an even sample.
-const MAX_BREAKING_POINTS: usize = 400;
 const JUNK: [&str; 10] = [
     "npm warn deprecated",
     "{",
@@ -47,19 +45,28 @@ enum Trial {
     Plain,
     Junk,
     Unknown,
-    Exit,
-    Cancel,
-    Damaged { damage: Damage, seed: u64, rounds: u32 },
+    /// Each point replays all that came before it, so their number has a limit.
+    Exit {
+        points: usize,
+    },
+    Cancel {
+        points: usize,
+    },
+    Damaged {
+        damage: Damage,
+        seed: u64,
+        rounds: u32,
+    },
 }
 
 /// `damage` is the seed and the number of rounds, if there are recordings to damage.
-pub async fn rows(stages: &[Stage<'_>], damage: Option<(u64, u32)>) -> Vec<Row> {
+pub async fn rows(stages: &[Stage<'_>], points: usize, damage: Option<(u64, u32)>) -> Vec<Row> {
     let mut trials = vec![
         ("conversations", Trial::Plain),
         ("junk frames", Trial::Junk),
         ("unknown events", Trial::Unknown),
-        ("exit at each step", Trial::Exit),
-        ("cancel at each step", Trial::Cancel),
+        ("exit at each step", Trial::Exit { points }),
+        ("cancel at each step", Trial::Cancel { points }),
     ];
     if let Some((seed, rounds)) = damage {
         trials.extend(
@@ -92,7 +99,7 @@ impl<'a> Stage<'a> {
 
     /// Whether the adapter gets as far as a turn.
     pub async fn reaches_a_turn(&self) -> bool {
-        let is_prompt = |sent: &super::bench::Sent| matches!(sent.action, wit::Action::Prompt(_));
+        let is_prompt = |sent: &Sent| matches!(sent.action, wit::Action::Prompt(_));
         self.played(&self.script.cues)
             .await
             .is_ok_and(|(bench, _)| bench.commands.iter().any(is_prompt))
@@ -104,9 +111,8 @@ impl<'a> Stage<'a> {
         match trial {
             Trial::Plain => plain.finish().await.context("at the end").map(|()| 1),
             Trial::Junk | Trial::Unknown => self.amid_noise(trial, &cues, &plain).await.map(|()| 1),
-            Trial::Exit | Trial::Cancel => {
-                let points =
-                    (1..=cues.len()).step_by(cues.len().div_ceil(MAX_BREAKING_POINTS).max(1));
+            Trial::Exit { points } | Trial::Cancel { points } => {
+                let points = (1..=cues.len()).step_by(cues.len().div_ceil(points).max(1));
                 for at in points.clone() {
                     let (before, after) = cues.split_at(at);
                     let broken = self.broken_off(trial, before, after).await;
@@ -144,7 +150,7 @@ impl<'a> Stage<'a> {
 
     async fn broken_off(&self, trial: Trial, before: &[Cue], after: &[Cue]) -> Result<()> {
         let (mut bench, _) = self.played(before).await?;
-        if matches!(trial, Trial::Exit) {
+        if matches!(trial, Trial::Exit { .. }) {
             bench.crash().await?;
         } else {
             bench.cancel().await?;
