@@ -2,10 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::plugins::wit::{self, FailureCode, Product};
-use crate::{clock, private};
+use crate::{clock, paths, private};
 
 const MAX_READ_BYTES: u64 = 32 << 20;
 const MAX_ENTRIES: usize = 200_000;
@@ -26,8 +26,14 @@ pub async fn read(wit::FileRange { path, offset, max_bytes }: wit::FileRange) ->
     .await
 }
 
-pub async fn list(path: String) -> Result {
-    let describe = |entry: fs::DirEntry| {
+/// Leaves out a link that leads beyond `readable`. Whoever planted it could otherwise make the
+/// adapter fault, as it cannot tell a link from a file.
+pub async fn list(path: String, readable: Vec<PathBuf>) -> Result {
+    let describe = move |entry: fs::DirEntry| {
+        if entry.file_type().ok()?.is_symlink() {
+            let target = paths::real(&entry.path()).ok()?;
+            readable.iter().find(|granted| target.starts_with(granted))?;
+        }
         let metadata = fs::metadata(entry.path()).ok()?;
         Some(wit::Entry {
             name: entry.file_name().into_string().ok()?,

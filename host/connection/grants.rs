@@ -10,7 +10,7 @@ use crate::plugins::{Backend, wit};
 pub struct Grants {
     program: Option<String>,
     variables: Vec<String>,
-    readable: Vec<PathBuf>,
+    pub(super) readable: Vec<PathBuf>,
     writable: Vec<PathBuf>,
     port: u16,
 }

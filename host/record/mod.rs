@@ -34,7 +34,7 @@ pub struct Record {
     pub owner: Address,
     pub terms: Terms,
     pub read_only: bool,
-    pub shell_boundary: String,
+
     pub thread_id: Option<String>,
     /// Never `NeedsInput`, which [`Record::status`] derives.
     pub stage: Status,
@@ -283,6 +283,15 @@ impl Record {
             self.warn(format!("the result was cut at its limit of {} MiB", MAX_RESULT_BYTES >> 20));
         }
         self.result = result[..result.floor_char_boundary(MAX_RESULT_BYTES)].into();
+    }
+
+    /// A queued run has won its leases.
+    pub fn begin(&mut self) {
+        if self.stage == Status::Queued {
+            (self.holds_lease, self.started_at_ms) = (true, Some(clock::now_ms()));
+            self.enter(Status::Starting, "starting-runtime");
+            self.log("run.started", Value::Null);
+        }
     }
 
     /// Call it only once the run can no longer write and its leases are free.

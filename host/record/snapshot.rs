@@ -51,7 +51,7 @@ pub fn full(record: &Record, blockers: &[Blocker], page: Page) -> Object {
             "workspaceAccess": record.terms.access,
             "allowedRoots": root_modes.keys().collect::<Vec<_>>(),
             "rootModes": root_modes,
-            "shellBoundary": record.shell_boundary,
+            "shellBoundary": if record.terms.sandbox { "kernel" } else { "advisory" },
         },
         "next": advice(record),
     })));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::live::LiveRun;
 use super::mcp_servers::Site;
@@ -16,7 +16,7 @@ use crate::git::Baseline;
 use crate::leases::Lease;
 use crate::plugins::wit;
 use crate::record::Status;
-use crate::{clock, text};
+use crate::text;
 
 const MAX_LEVEL_CHARS: usize = 64;
 
@@ -28,14 +28,10 @@ impl Bridge {
         lease: &Lease,
         hold: &mut Option<Hold>,
     ) -> Result<Arc<Session>> {
-        run.update(|record| {
-            (record.holds_lease, record.started_at_ms) = (true, Some(clock::now_ms()));
-            record.enter(Status::Starting, "starting-runtime");
-            record.log("run.started", Value::Null);
-        });
         if let Some(deployment) = &plan.deployment {
             run.update(|record| record.enter(Status::Starting, "starting-model"));
             *hold = Some(self.deploy(run, deployment).await?);
+            run.update(|record| record.enter(Status::Starting, "starting-runtime"));
         }
         // Reading the tree takes none of the run's time while the agent is starting anyway.
         let ((session, opened), ()) =

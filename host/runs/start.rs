@@ -51,7 +51,9 @@ impl Bridge {
 
         let mut record = first_record(&plan, created_at_ms);
         record.owner = presence.owner.address.clone();
-        if !lease.is_held() {
+        if lease.is_held() {
+            record.begin();
+        } else {
             record.log(
                 "resource.waiting",
                 json!({ "blockers": presence.leases.blockers(&plan.run_id) }),
@@ -68,10 +70,11 @@ impl Bridge {
             let mut deployment = None;
             // Boxed as they are reached, so that a queued run costs little memory.
             let work = async {
-                match lease.granted().await {
-                    Ok(()) => Box::pin(bridge.work(&run, &plan, &lease, &mut deployment)).await,
-                    Err(error) => Ending::failed("launch-failed", error),
+                if let Err(error) = lease.granted().await {
+                    return Ending::failed("launch-failed", error);
                 }
+                run.update(Record::begin);
+                Box::pin(bridge.work(&run, &plan, &lease, &mut deployment)).await
             };
             let ending = bridge.supervise(&run, deadline, plan.timeout_seconds, work).await;
             Box::pin(bridge.wind_down(&run, ending, lease)).await;
@@ -108,10 +111,6 @@ fn first_record(plan: &Plan, created_at_ms: u64) -> Record {
         (plan.run_id.clone(), plan.label.clone(), created_at_ms);
     (record.terms, record.thread_id) = (plan.terms.clone(), plan.session.thread_id.clone());
     (record.model.model, record.read_only) = (plan.terms.model.clone(), plan.policy.read_only);
-    record.shell_boundary = match plan.terms.sandbox {
-        true => "kernel".into(),
-        false => plan.backend.capabilities().shell_boundary,
-    };
     record.enter(Status::Queued, "waiting-for-resource");
     record.log("run.queued", json!({ "backend": plan.backend.name }));
     plan.mcp_servers.problems.iter().for_each(|problem| record.warn(problem));

@@ -109,7 +109,9 @@ impl Driver<'_> {
                 .boxed()
             }
             Operation::ReadFile(range) => files::read(range).boxed(),
-            Operation::ListDirectory(path) => files::list(path).boxed(),
+            Operation::ListDirectory(path) => {
+                files::list(path, self.grants.readable.clone()).boxed()
+            }
             Operation::WriteFile(content) => files::write(content).boxed(),
             Operation::Http(request) => http::exchange(request).map_err(unreachable).boxed(),
             Operation::EventStream(request) => {
