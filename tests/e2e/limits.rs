@@ -77,6 +77,30 @@ fn a_bridge_may_have_4096_unfinished_runs() {
 }
 
 #[test]
+fn a_run_may_have_32_pieces_of_guidance_waiting() {
+    let (rig, bridge) = open(Backend::FakePi);
+    let (run, gate) = rig.hold(&bridge, json!({}));
+    let guide = |n: u8| json!({"action": "guide", "prompt": script(&[Step::text(n.to_string())])});
+    for number in 1..=32 {
+        bridge.call_on("control", &run, guide(number));
+    }
+    bridge.refused_on("control", &run, guide(33), "session_not_ready");
+    gate.open();
+    assert_completed(&bridge.finish(&run), "32");
+}
+
+#[test]
+fn a_client_may_have_8192_calls_open() {
+    let (rig, bridge) = open(Backend::FakePi);
+    let (run, gate) = rig.hold(&bridge, json!({}));
+    let wait = json!({"runIds": [run["runId"]], "timeoutMs": 3_600_000});
+    let waits = Vec::from_iter((0..8192).map(|_| bridge.begin_call("wait", wait.clone())));
+    bridge.refused("wait", wait, "resource_busy");
+    gate.open();
+    assert!(waits.iter().all(|wait| wait.success()["runs"][0]["result"] == "held"));
+}
+
+#[test]
 fn a_frame_may_have_32_mebibytes_and_a_larger_one_is_skipped() {
     let (rig, bridge) = open(Backend::FakePi);
     let frame = |id: &str, size: usize| {
@@ -110,8 +134,7 @@ fn json_may_nest_128_deep() {
     assert!(rig.failure(&bridge, json!({"mcpServers": ["a"]})).contains("mcp.json"));
 
     let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
-    let reply = bridge.begin_call("start", json!({"prompt": deep})).reply().unwrap();
-    assert!(reply["error"].is_object() || reply["result"]["isError"] == true, "{reply}");
+    bridge.refused("start", json!({"prompt": deep}), "invalid_params");
     bridge.send_bytes(format!("{}\n", nested(1_000_000)).as_bytes());
     assert_completed(&bridge.snapshot(&run), "after");
 }

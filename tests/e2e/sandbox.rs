@@ -144,7 +144,7 @@ fn nothing_in_a_sandbox_survives_its_bridge() {
     let rig = Rig::new(Backend::FakePi);
     let bridge = rig.open_with(&[("AGENT_MCP_SANDBOX", "1")]);
     let plain = rig.run(&bridge, &[], json!({"sandbox": false}));
-    assert!(plain["permissionPolicy"]["shellBoundary"].text().starts_with("advisory"));
+    assert_eq!(plain["permissionPolicy"]["shellBoundary"], "advisory");
     let run =
         rig.start(&bridge, &[rig.backend.shell(&format!("{LEAVE_STRAY}; {LINGER}"))], json!({}));
     assert_eq!(run["permissionPolicy"]["shellBoundary"], "kernel");

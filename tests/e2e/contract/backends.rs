@@ -28,7 +28,8 @@ fn a_choice_lasts_for_the_connection_and_affects_later_starts() {
 
 #[test]
 fn the_list_says_what_is_installed_and_what_it_can_do() {
-    let rig = Rig::new(Backend::FakePi);
+    let mut rig = Rig::new(Backend::FakePi);
+    rig.set_env("PATH", rig.dir("bin"));
     let listed = rig.open().call("config", json!({"action": "list"}));
     let capabilities = json!({
         "prompt": true, "durableGoal": false, "reasoningEvents": true, "branch": true,
@@ -58,6 +59,7 @@ fn the_list_says_what_is_installed_and_what_it_can_do() {
 fn an_unknown_or_missing_backend_is_refused_with_the_remedy() {
     let mut rig = Rig::new(Backend::FakePi);
     rig.set_env("PI_BINARY", "/nowhere/pi");
+    rig.set_env("PATH", rig.dir("bin"));
     let bridge = rig.open();
     bridge.refused("config", json!({"action": "set"}), "invalid_params");
     bridge.refused("config", json!({"action": "juggle"}), "invalid_params");
@@ -85,10 +87,10 @@ fn the_default_is_the_first_installed_of_zcode_opencode_and_pi() {
     let selected = |rig: &Rig| rig.open().call("config", json!({}))["selectedBackend"].take();
     rig.env.remove("AGENT_MCP_DEFAULT_BACKEND");
     rig.env.remove("PI_BINARY");
+    rig.set_env("PATH", rig.dir("bin"));
     assert_eq!(selected(&rig), "zcode");
 
     rig.program("bin/pi", "echo 1.10.0");
-    rig.set_env("PATH", format!("{}:{}", rig.path("bin").display(), locations::SYSTEM_PATH));
     assert_eq!(selected(&rig), "pi");
     rig.program("bin/opencode", "echo 1.19.5");
     assert_eq!(selected(&rig), "opencode");

@@ -66,6 +66,17 @@ fn guidance_is_delivered_in_order_even_if_given_while_queued() {
 }
 
 #[test]
+fn an_interrupt_before_the_first_prompt_does_not_lose_the_task() {
+    let rig = Rig::new(Backend::Echo).with(Backend::FakePi);
+    let bridge = rig.open();
+    let (_holder, gate) = rig.hold(&bridge, json!({"backend": "pi"}));
+    let run = rig.start(&bridge, &[], json!({"prompt": "the task"}));
+    bridge.control(&run, "interrupt", json!({"prompt": "a correction"}));
+    gate.open();
+    assert_completed(&bridge.finish(&run), "the task\n\na correction");
+}
+
+#[test]
 fn a_cancel_during_start_up_sends_no_prompt() {
     let mut rig = Rig::new(Backend::FakePi);
     let start_up = rig.gate();

@@ -13,14 +13,14 @@ fn events_come_in_pages() {
     assert_holds(&first, json!({"nextSeq": 12, "hasMoreEvents": true, "status": "completed"}));
     assert_holds(&first, json!({"eventsDropped": 0}));
     assert!(first["events"][0]["atMs"].number() >= run["createdAtMs"].number());
-    let second = bridge.call_on("observe", &run, json!({"afterSeq": 12, "maxEvents": 30}));
+    let second = bridge.call_on("observe", &run, json!({"afterSeq": 12, "maxEvents": 31}));
     assert_eq!(second["events"].column("seq"), Vec::from_iter(13..=42));
     let end = bridge.call_on("observe", &run, json!({"afterSeq": run["lastSeq"]}));
     assert_holds(&end, json!({"events": [], "nextSeq": run["lastSeq"], "hasMoreEvents": false}));
 
     let events = bridge.events(&run);
     let started = events.iter().find(|event| event["type"] == "tool.started").unwrap();
-    assert_eq!(started["detail"]["name"], "write");
+    assert_eq!(started["detail"]["toolName"], "write");
     let order = ["run.queued", "run.started", "interaction.permission-approved", "tool.ended"];
     bridge.assert_events(&run, &order);
     bridge.assert_events(&run, &["message.completed", "settled"]);
@@ -33,6 +33,8 @@ fn a_result_is_cut_and_paged_by_characters() {
     let run = rig.run(&bridge, &[Step::text("é字🙂ab").repeated(10_000)], json!({}));
     assert_holds(&run, json!({"resultTruncated": true, "resultLength": 50_000}));
     assert_eq!(run["result"].text().chars().count(), 2000);
+    let most = bridge.call_on("wait", &run, json!({"resultChars": 12_001}));
+    assert_eq!(most["result"].text().chars().count(), 12_000);
 
     for (page, text, more) in [
         (json!({"resultOffset": 1, "resultChars": 3}), "字🙂a", true),

@@ -91,6 +91,16 @@ fn branching_needs_a_finished_open_run_and_a_real_target() {
 }
 
 #[test]
+fn a_thread_that_another_run_has_cannot_be_branched_or_compacted() {
+    let rig = Rig::new(Backend::FakePi);
+    let (one, two) = (rig.open(), rig.open());
+    let earlier = rig.run(&one, &[], json!({}));
+    let (_later, _gate) = rig.hold(&two, json!({"threadId": earlier["threadId"]}));
+    one.refused_on("branch", &earlier, json!({}), "resource_busy");
+    one.refused_on("context", &earlier, json!({"action": "compact"}), "resource_busy");
+}
+
+#[test]
 fn a_run_that_never_had_a_session_has_nothing_to_branch() {
     let rig = Rig::new(Backend::FakePi);
     let bridge = rig.open();
@@ -109,7 +119,9 @@ fn compaction_reports_what_it_did_and_a_failure_spoils_nothing() {
 
     let message = bridge.refused_on("context", &run, compact(Step::failure(500)), "protocol");
     assert!(message.contains(Step::FAILURE), "{message}");
-    assert_completed(&bridge.snapshot(&run), "kept");
+    let after = bridge.snapshot(&run);
+    assert_completed(&after, "kept");
+    assert_eq!(after["controlFailures"].column("action"), ["compact"]);
 
     let expected = json!({
         "runId": run["runId"],
@@ -129,7 +141,9 @@ fn closing_frees_the_lease_and_keeps_the_session() {
     let bridge = rig.open();
     let (run, _gate) = rig.hold(&bridge, json!({}));
     let thread = json!({"threadId": run["threadId"]});
+    let queued = rig.start(&bridge, &[], thread.clone());
     assert_ended(&bridge.call("close", thread.clone()), "closed");
+    assert_ended(&bridge.snapshot(&queued), "closed");
     assert_eq!(rig.fake_pi_processes(), [0; 0]);
     assert_ended(&bridge.call_on("close", &run, json!({})), "closed");
     assert_ended(&bridge.snapshot(&run), "closed");

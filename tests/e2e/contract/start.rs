@@ -79,7 +79,7 @@ fn a_snapshot_has_every_field_while_running_and_after() {
                 "headless": true,
                 "workspaceAccess": "exclusive",
                 "rootModes": {cwd_key: "exclusive", specs_key: "shared"},
-                "shellBoundary": "advisory-in-exclusive; denied-in-shared",
+                "shellBoundary": "advisory",
             },
         }),
     );
@@ -139,7 +139,9 @@ fn a_model_that_the_backend_lacks_fails_before_any_prompt() {
     let model = json!({"model": {"providerId": "test", "modelId": "nonesuch"}});
     let run = rig.run(&rig.open(), &[rig.backend.shell("touch a")], model);
     assert_ended(&run, "failed");
-    assert!(run["error"].text().contains("test/nonesuch"), "{run}");
+    let error = run["error"].text();
+    assert!(error.starts_with("[agent-error:model_not_ready]"), "{error}");
+    assert!(error.contains("test/nonesuch"), "{error}");
     assert_eq!(rig.listing("work"), [""; 0]);
 }
 

@@ -34,7 +34,8 @@ fn a_death_fails_the_run_at_once_though_a_grandchild_holds_the_pipes() {
         (last_words.running("kill -KILL $PPID"), "KILL"),
     ] {
         let run = rig.run(&bridge, &[rig.backend.shell("true").saying("so far"), death], json!({}));
-        assert_holds(&run, json!({"status": "failed", "usage": {"totalTokens": 110}}));
+        assert_holds(&run, json!({"status": "failed", "phase": "transport-lost"}));
+        assert_holds(&run, json!({"result": "so far", "usage": {"totalTokens": 110}}));
         let error = run["error"].text();
         assert!(error.contains("out of luck") && error.contains(cause), "{error}");
         assert_eq!(rig.strays(), [0; 0]);

@@ -7,7 +7,8 @@ use bridge_tests::*;
 use rusqlite::Connection;
 
 fn assert_grants_nothing(rig: &Rig, bridge: &Bridge) {
-    let error = rig.failure(bridge, json!({"prompt": script(&[rig.backend.shell("touch a")])}));
+    let task = rig.task(&[rig.backend.shell("touch a")], json!({}));
+    let error = bridge.refused("start", task, "resource_busy");
     assert!(error.contains(Rig::LEASE_DB), "{error}");
     assert_eq!(rig.listing("work"), [""; 0]);
 }
@@ -74,7 +75,7 @@ fn a_full_disk_is_reported_and_takes_down_no_run() {
     let run = rig.run(&bridge, &[fill], json!({}));
     assert_ended(&run, "completed");
     assert!(bridge.whole_result(&run) == "words ".repeat(20_000));
-    assert!(bridge.snapshot(&run).to_string().contains("full"), "{run}");
+    assert!(run["warnings"][0].text().contains("full"), "{run}");
     gate.open();
     assert_completed(&bridge.finish(&neighbour), "held");
 }

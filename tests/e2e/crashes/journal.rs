@@ -97,3 +97,19 @@ fn a_journal_from_a_later_version_is_named_and_left_alone() {
     assert!(refusal.message.contains("journal.sqlite"), "{refusal:?}");
     assert!(fs::read(journal(&rig)).unwrap() == before);
 }
+
+#[test]
+fn a_run_is_forgotten_after_30_days() {
+    let rig = Rig::new(Backend::Echo);
+    let [recent, old] = [29, 31].map(|days| {
+        let run = rig.run(&rig.open(), &[], json!({"prompt": "hello"}));
+        let age = "update run set created_ms = created_ms - ? * 86400000 where run_id = ?";
+        let database = rusqlite::Connection::open(journal(&rig)).unwrap();
+        database.execute(age, (days, run["runId"].text())).unwrap();
+        run
+    });
+    let bridge = rig.open();
+    rig.run(&bridge, &[], json!({}));
+    assert_completed(&bridge.snapshot(&recent), "hello");
+    bridge.refused_on("wait", &old, json!({}), "run_not_found");
+}
