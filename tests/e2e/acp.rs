@@ -72,7 +72,7 @@ fn opencode_as_an_acp_agent() {
 }
 
 #[test]
-#[ignore = "needs Gemini CLI"]
+#[ignore = "needs Gemini CLI and bubblewrap"]
 fn gemini_cli_as_an_acp_agent() {
     let mut rig = Rig::new(Backend::Echo);
     rig.set_env("PATH", path_with_agents());
@@ -81,6 +81,8 @@ fn gemini_cli_as_an_acp_agent() {
         [backends.agent]
         adapter = "acp"
         command = [{:?}, "--acp"]
+        scratch = ["~/.gemini"]
+        writable = ["~/.gemini/tmp/"]
         env.GEMINI_API_KEY = "unused"
         env.GOOGLE_GEMINI_BASE_URL = "http://{}"
         env.GEMINI_CLI_NO_RELAUNCH = "true"
@@ -115,4 +117,12 @@ fn gemini_cli_as_an_acp_agent() {
         interrupt_a_pending_command(&rig, &bridge, shell, json!({"threadId": run["threadId"]}));
     assert_eq!(resumed["counts"]["toolCalls"], 1);
     assert!(rig.model.last_seen().contains("specs/b"), "the session lost its history");
+
+    // Only the kernel can make its runs read-only.
+    let shell =
+        Step::tool("run_shell_command", json!({"command": "touch c; printf 'sum=%d' 0x2a"}));
+    let review = rig.run(&bridge, &[shell], json!({"mode": "plan", "sandbox": true}));
+    assert_completed(&review, "done");
+    assert!(rig.model.last_seen().contains("sum=42"), "the command did not run");
+    assert_eq!(rig.listing("work"), ["a", "specs"]);
 }
