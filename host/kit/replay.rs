@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -33,6 +34,9 @@ pub struct Arguments {
     /// Show only the verdict and any difference
     #[arg(long, short)]
     quiet: bool,
+    /// Also say how long the adapter took
+    #[arg(long)]
+    timed: bool,
 }
 
 pub async fn run(arguments: Arguments, bridge: &Bridge) -> Result<ExitCode> {
@@ -46,10 +50,12 @@ pub async fn run(arguments: Arguments, bridge: &Bridge) -> Result<ExitCode> {
         true => Ok(()),
         false => say(format!("{lead:>9} {}", text::clip(what, width))),
     };
-    let mut secrets = Secrets::default();
+    let (mut secrets, mut spent) = (Secrets::default(), Duration::ZERO);
     for (line, step) in &steps {
         show(&format!("{line} in "), &json!(step.input).to_string())?;
+        let began = Instant::now();
         let outcome = guest.handle(step.now_ms, &step.input).await;
+        spent += began.elapsed();
         guest.log().iter().try_for_each(|logged| show("log", &secrets.mask(logged)))?;
         let effects = match outcome {
             Ok(effects) => effects,
@@ -80,6 +86,9 @@ pub async fn run(arguments: Arguments, bridge: &Bridge) -> Result<ExitCode> {
     let (manifest, source) = (component.manifest(), component.adapter.source());
     let (name, version, count) = (&manifest.name, &manifest.version, steps.len());
     say(format!("No difference in {count} steps of {name} {version} ({source})."))?;
+    if arguments.timed {
+        say(format!("{} microseconds in the adapter.", spent.as_micros()))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 

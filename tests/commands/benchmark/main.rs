@@ -1,5 +1,7 @@
 //! Speed and cost with real agents on the scripted model, beside any other bridge.
 
+mod frame;
+
 use std::ffi::OsString;
 use std::path::Path;
 use std::thread::sleep;
@@ -46,11 +48,14 @@ const FIGURES: [Figure; 11] = [
     on_pi("cold", "Whole one-request run with a cold cache, Pi, ms", cold),
 ];
 
+/// This figure is set beside native code, and not beside the peer.
+const FRAME: &str = "frame";
+
 #[derive(Parser)]
 #[command(about = "Measures the bridge, and a peer beside it; prints a Markdown table of medians")]
 struct Options {
     /// Which figures to take [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(FIGURES.map(|figure| figure.name)))]
+    #[arg(value_parser = PossibleValuesParser::new(FIGURES.iter().map(|figure| figure.name).chain([FRAME])))]
     figures: Vec<String>,
     /// Samples for each figure
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
@@ -87,6 +92,16 @@ fn main() {
             println!("| {} | {ours:.1} | {theirs:.1} | {:.3} |", figure.title, ours / theirs);
         }
     }
+    if chosen(FRAME) {
+        let [wasm, native] = frame::measure(options.samples);
+        println!("\nA delta costs {wasm:.2} µs through WASM, and {native:.2} µs in native code.");
+    }
+}
+
+fn median(samples: impl Iterator<Item = f64>) -> f64 {
+    let mut samples = Vec::from_iter(samples);
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
 }
 
 impl Figure {
@@ -98,9 +113,7 @@ impl Figure {
         let bridge = subject.open();
         subject.short_run(&bridge);
         let count = if self.slow { 1 } else { count };
-        let mut samples = Vec::from_iter((0..count).map(|_| (self.sample)(&subject, &bridge)));
-        samples.sort_by(f64::total_cmp);
-        samples[samples.len() / 2]
+        median((0..count).map(|_| (self.sample)(&subject, &bridge)))
     }
 }
 
