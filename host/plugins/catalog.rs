@@ -66,6 +66,8 @@ pub struct Catalog {
     pub errors: Vec<AdapterError>,
     /// A run must not start without the trust and sandbox settings that it may hold.
     pub config: Result<Config>,
+    /// Files that stand in for bundled adapters.
+    overrides: Vec<Arc<Adapter>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -80,6 +82,17 @@ impl Plugins {
     }
 
     pub async fn catalog(&self) -> Result<Catalog> {
+        let catalog = self.scan().await?;
+        // Only loading a file shows whether it fits. Until then it must not displace an adapter that does.
+        for adapter in catalog.overrides.iter().filter(|adapter| !adapter.is_slow_to_load()) {
+            if adapter.compiled(&self.settings.cache_directory()).await.is_err() {
+                return self.scan().await;
+            }
+        }
+        Ok(catalog)
+    }
+
+    async fn scan(&self) -> Result<Catalog> {
         let (mut memory, settings) =
             (self.memory.clone().lock_owned().await, self.settings.clone());
         let scan = tokio::task::spawn_blocking(move || memory.scan(&settings));
@@ -122,7 +135,10 @@ impl Catalog {
         match (adapter.defect(), rival) {
             (Some(defect), _) => self.report(file, defect),
             (None, None) => self.adapters.push(adapter.clone()),
-            (None, Some(bundled)) if bundled.file.is_none() => *bundled = adapter.clone(),
+            (None, Some(bundled)) if bundled.file.is_none() => {
+                *bundled = adapter.clone();
+                self.overrides.push(adapter.clone());
+            }
             (None, Some(rival)) => {
                 let rival = rival.source();
                 self.report(
@@ -147,6 +163,7 @@ impl Memory {
             adapters: self.bundled.clone(),
             backends: Vec::new(),
             errors: Vec::new(),
+            overrides: Vec::new(),
             config,
         };
         self.read_files(&settings.plugin_directory, &mut catalog);

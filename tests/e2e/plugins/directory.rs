@@ -188,6 +188,15 @@ fn a_run_that_is_first_to_meet_a_mismatched_file_fails_with_the_reason() {
     assert_contains(reason_for(&list(&bridge), &file), "does not fit");
 }
 
+#[test]
+fn a_mismatched_file_never_displaces_a_bundled_adapter() {
+    let rig = Rig::new(Backend::FakePi);
+    let bytes = respelled(echo_as("pi", "1"), "thought-level", "thought-lever");
+    let (file, bridge) = (drop_in(&rig, "pi.wasm", bytes), rig.open());
+    assert_completed(&rig.run(&bridge, &[], json!({})), "done");
+    assert_contains(reason_for(&list(&bridge), &file), "does not fit");
+}
+
 #[track_caller]
 fn reason_for<'a>(listed: &'a Value, file: &Path) -> &'a str {
     let errors = &listed["adapterErrors"];
