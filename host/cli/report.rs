@@ -71,7 +71,9 @@ pub fn changes(record: &Record) -> Vec<Line> {
 }
 
 pub fn event(event: &Event) -> Line {
-    let is_bad = is_failure(event);
+    const BAD_ENDINGS: [&str; 6] = ["error", "failed", "denied", "declined", "timeout", "lost"];
+    let is_bad =
+        is_failed_tool(event) || BAD_ENDINGS.iter().any(|ending| event.kind.ends_with(ending));
     let details = event.detail.iter().filter(|(key, _)| !UNSHOWN_DETAILS.contains(&key.as_str()));
     let details = details.map(|(key, value)| match value {
         Value::String(text) => text.clone(),
@@ -81,7 +83,7 @@ pub fn event(event: &Event) -> Line {
         }
         other => format!("{key}={other}"),
     });
-    let failed = (is_bad && event.kind == "tool.ended").then(|| "failed".into());
+    let failed = is_failed_tool(event).then(|| "failed".into());
     let details = details.chain(failed).fold(String::new(), |all, detail| all + "  " + &detail);
     vec![
         Tone::Faint.of(words::time(event.at_ms, "%H:%M:%S  ")),
@@ -92,7 +94,7 @@ pub fn event(event: &Event) -> Line {
 
 /// Whether someone who is only keeping an eye on the run would want to see it.
 pub fn is_notable(event: &Event) -> bool {
-    const ROUTINE: [&str; 9] = [
+    const ROUTINE: [&str; 10] = [
         "run.queued",
         "model.started",
         "reasoning.started",
@@ -101,15 +103,15 @@ pub fn is_notable(event: &Event) -> bool {
         "tool.ended",
         "interaction.requested",
         "interaction.permission-approved",
+        // The headline and the error say these.
+        "run.failed",
         "settled",
     ];
-    is_failure(event) || !ROUTINE.contains(&event.kind.as_str())
+    is_failed_tool(event) || !ROUTINE.contains(&event.kind.as_str())
 }
 
-fn is_failure(event: &Event) -> bool {
-    const ENDINGS: [&str; 6] = ["error", "failed", "denied", "declined", "timeout", "lost"];
+fn is_failed_tool(event: &Event) -> bool {
     event.detail.get("isError") == Some(&Value::Bool(true))
-        || ENDINGS.iter().any(|ending| event.kind.ends_with(ending))
 }
 
 /// Gives each of a run's events once, as its record changes.

@@ -58,10 +58,7 @@ impl Progress {
             return;
         }
         let (_, events) = self.cursor.advance(record);
-        // The summary has the error.
-        let events = events
-            .into_iter()
-            .filter(|event| report::is_notable(event) && event.kind != "run.failed");
+        let events = events.into_iter().filter(|event| report::is_notable(event));
         let _ = Stream::Err.redraw(&[]).await;
         let _ = Stream::Err.lines(events.map(report::event)).await;
         let is_live = !record.is_terminal() && record.pending_requests.is_empty();
