@@ -3,6 +3,8 @@
 mod acp;
 mod behaviour;
 mod opencode;
+mod cli;
+mod clients;
 mod commands;
 mod contract;
 mod crashes;

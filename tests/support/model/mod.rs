@@ -7,6 +7,7 @@ mod direct;
 mod gemini;
 mod http;
 mod openai;
+mod responses;
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -21,10 +22,13 @@ use crate::{Step, eventually, parse_script};
 
 pub use direct::ask;
 
-const FORMATS: &[Format] = &[openai::FORMAT, direct::FORMAT, gemini::FORMAT];
+const FORMATS: &[Format] = &[openai::FORMAT, direct::FORMAT, gemini::FORMAT, responses::FORMAT];
 
 /// What a request without tools is answered: it asks for a title or a summary.
 pub const SUMMARY: &str = "a summary";
+
+/// As the `runId` of a scripted call, this stands for the last run id that the model was shown.
+pub const LAST_RUN: &str = "the last run";
 
 /// How one API is read and written.
 struct Format {
@@ -127,7 +131,7 @@ impl State {
         };
         let body: Value = serde_json::from_slice(&body)?;
         let step = match offers_tools(&body) {
-            true => next_step(&(format.conversation)(&body)),
+            true => with_run_id(next_step(&(format.conversation)(&body)), &body),
             false => Step::text(SUMMARY),
         };
         let mut requests = self.requests.lock().expect("no panic holds the lock");
@@ -165,6 +169,17 @@ fn next_step(conversation: &[Message]) -> Step {
         }
     }
     Step::text("done")
+}
+
+fn with_run_id(mut step: Step, body: &Value) -> Step {
+    for call in step.calls.iter_mut().filter(|call| call.arguments["runId"] == LAST_RUN) {
+        let shown = body.to_string();
+        let mut words = shown.rsplit(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        let is_hex = |digits: &str| u128::from_str_radix(digits, 16).is_ok();
+        let run_id = words.find(|word| word.strip_prefix("run_").is_some_and(is_hex));
+        call.arguments["runId"] = run_id.into();
+    }
+    step
 }
 
 /// Content that is a string, or a list of parts with `text`.
