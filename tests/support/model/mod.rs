@@ -153,7 +153,8 @@ impl State {
 }
 
 fn offers_tools(body: &Value) -> bool {
-    !body["tools"][0].is_null()
+    // Codex puts them first in the conversation when it is in code mode.
+    !body["tools"][0].is_null() || !body["input"][0]["tools"][0].is_null()
 }
 
 fn next_step(conversation: &[Message]) -> Step {
