@@ -2,7 +2,6 @@
 
 mod acp;
 mod behaviour;
-mod opencode;
 mod cli;
 mod clients;
 mod commands;
@@ -11,6 +10,7 @@ mod crashes;
 mod deployments;
 mod kit;
 mod limits;
+mod opencode;
 mod pi;
 mod plugins;
 mod random_calls;
