@@ -5,6 +5,7 @@ mod behaviour;
 mod cli;
 mod clients;
 mod commands;
+mod compatibility;
 mod contract;
 mod crashes;
 mod deployments;
