@@ -258,7 +258,7 @@ impl<'a> Bench<'a> {
         Ok(true)
     }
 
-    fn judge(&mut self, effect: Effect) -> Result<()> {
+    pub(super) fn judge(&mut self, effect: Effect) -> Result<()> {
         match effect {
             Effect::Reply((id, answer)) => self.take_answer(id, answer)?,
             Effect::Emit((run, _)) => self.check_run(run)?,

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::subject::{Options, Subject, ended_as, is_over};
 use super::{Row, Verdict};
+use crate::error::{Code, Error};
 use crate::kit::component::Component;
 use crate::plugins::manifest::{self, Capabilities};
 use crate::runs::Bridge;
@@ -149,7 +150,12 @@ impl Subject {
         let Some(run) = self.at_work(json!({ "prompt": self.wait(seconds) })).await? else {
             return too_quick();
         };
-        self.control(&run, json!({ "action": action, "prompt": self.say("elderberry") })).await?;
+        let arguments = json!({ "action": action, "prompt": self.say("elderberry") });
+        let is_late = |error: &Error| error.code == Code::RunTerminal;
+        match self.control(&run, arguments).await {
+            Err(error) if error.downcast_ref().is_some_and(is_late) => return too_quick(),
+            sent => sent?,
+        };
         let run = self.answers(&run, "elderberry").await?;
         let was_cut_short = run["elapsedMs"].as_u64() < Some(LONG_SECONDS * 1000);
         ensure!(seconds < LONG_SECONDS || was_cut_short, "it finished its turn first");

@@ -7,6 +7,8 @@ mod mutation;
 mod offline;
 mod script;
 mod subject;
+#[cfg(test)]
+mod tests;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
