@@ -39,13 +39,13 @@ fn its_journal_opens_whole() {
     let ids: Value = serde_json::from_str(include_str!("../fixtures/v1/runs.json")).unwrap();
     let run = bridge.call("observe", json!({"runId": ids["finished"], "diffOffset": 0}));
     assert_completed(&run, "sleep 1000\nwrite 字.txt: allowed");
-    assert_holds(&run, &json!({"label": "finished", "counts": {"toolCalls": 1}, "lastSeq": 6}));
-    assert_holds(&run["changes"]["files"][0], &json!({"path": "new.txt", "status": "added"}));
+    assert_holds(&run, json!({"label": "finished", "counts": {"toolCalls": 1}, "lastSeq": 6}));
+    assert_holds(&run["changes"]["files"][0], json!({"path": "new.txt", "status": "added"}));
     assert!(run["diff"].text().ends_with("+new\n"), "{run}");
     assert_eq!(run["events"][5]["type"], "settled");
 
     let killed = stored_run(&bridge, "killed");
-    assert_holds(&killed, &json!({"status": "failed", "phase": "interrupted"}));
+    assert_holds(&killed, json!({"status": "failed", "phase": "interrupted"}));
     let resumed = bridge.call("start", json!({"threadId": killed["threadId"], "prompt": "again"}));
     let resumed = bridge.finish(&resumed);
     assert_completed(&resumed, "again");
