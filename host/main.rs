@@ -86,6 +86,8 @@ fn settings() -> Result<Settings> {
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    #[cfg(unix)]
+    process::raise_descriptor_limit();
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
     let outcome = runtime.block_on(Box::pin(work));

@@ -76,7 +76,8 @@ impl Partial {
     }
 
     fn into_frame(self) -> Option<Frame> {
-        let mut text = String::from_utf8_lossy(&self.bytes).into_owned();
+        let mut text = String::from_utf8(self.bytes)
+            .unwrap_or_else(|invalid| String::from_utf8_lossy(invalid.as_bytes()).into());
         text.truncate(text.trim_end_matches(['\r', '\n']).len());
         if text.starts_with('\u{feff}') {
             text.remove(0);

@@ -15,8 +15,8 @@ const READ_BYTES: usize = 64 << 10;
 const MAX_FRAMES_PER_BATCH: usize = 512;
 /// While small reads follow each other this closely, the next waits this long. So a stream of
 /// tokens costs one call of the adapter for dozens of them, and a lone frame is never delayed.
-const GATHER: Duration = Duration::from_millis(2);
-const READS_BEFORE_GATHERING: u32 = 8;
+const GATHER: Duration = Duration::from_millis(5);
+const READS_BEFORE_GATHERING: u32 = 32;
 /// What may wait for a backend that does not read its input.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 

@@ -44,8 +44,13 @@ impl Server {
     }
 
     /// A start that fails runs `stop`.
-    pub async fn ensure_healthy(&self, deployment: Deployment) -> Result<(), String> {
-        if is_healthy(&deployment).await {
+    pub async fn ensure_healthy(
+        &self,
+        deployment: Deployment,
+        is_in_use: bool,
+    ) -> Result<(), String> {
+        // One that other runs keep busy may be slow to answer, and starting it again would end them.
+        if check_health(&deployment).await.unwrap_or_else(|error| is_in_use && error.is_timeout()) {
             return Ok(());
         }
         let Err(cause) = self.start(&deployment).await else { return Ok(()) };
@@ -71,7 +76,7 @@ impl Server {
         private::replace(&self.log, b"")?;
         self.foreground.replace(Some(self.spawn(&deployment.start, deployment)?));
         let began = Instant::now();
-        while !is_healthy(deployment).await {
+        while !check_health(deployment).await.unwrap_or(false) {
             let status = self
                 .foreground
                 .borrow_mut()
@@ -115,14 +120,7 @@ impl Server {
     }
 }
 
-async fn is_healthy(deployment: &Deployment) -> bool {
-    let Ok(client) = http_client(&deployment.health_url).no_proxy().timeout(HEALTH_LIMIT).build()
-    else {
-        return false;
-    };
-    client
-        .get(&deployment.health_url)
-        .send()
-        .await
-        .is_ok_and(|response| response.status().is_success())
+async fn check_health(deployment: &Deployment) -> reqwest::Result<bool> {
+    let client = http_client(&deployment.health_url).no_proxy().timeout(HEALTH_LIMIT).build()?;
+    Ok(client.get(&deployment.health_url).send().await?.status().is_success())
 }

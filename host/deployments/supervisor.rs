@@ -63,7 +63,8 @@ async fn supervise(key: &str, server: &Server, listener: &Listener, leases: &Lea
             }
             mut channel = listener.accept() => match tokio::time::timeout(GREETING_LIMIT, channel.receive()).await {
                 Ok(Some(Greeting::Use(wanted))) => {
-                    let start = || server.ensure_healthy(wanted.clone()).boxed_local().shared();
+                    let is_in_use = !users.is_empty();
+                    let start = || server.ensure_healthy(wanted.clone(), is_in_use).boxed_local().shared();
                     users.push(serve(channel, starting.get_or_insert_with(start).clone()));
                     (idle_limit, deployment) = (wanted.idle_timeout, Some(wanted));
                 }

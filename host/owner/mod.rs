@@ -4,6 +4,7 @@ pub mod socket;
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -18,6 +19,7 @@ use crate::{private, process};
 
 /// A dead owner's files stay this long, which also covers the moment before a new one is locked.
 const KEEP_DEAD_FILES: Duration = Duration::from_secs(3600);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// This process, as the holder of leases and runs.
 pub struct Owner {
@@ -91,10 +93,12 @@ impl Address {
             let (address, (done, finished)) = (self.clone(), tokio::sync::oneshot::channel());
             // A thread of its own, as a wait on a lock cannot be cancelled.
             std::thread::spawn(move || {
-                if let Ok(file) = File::open(&address.lock_file) {
-                    let interrupted =
-                        |error: std::io::Error| error.kind() == std::io::ErrorKind::Interrupted;
-                    while file.lock_shared().is_err_and(interrupted) {}
+                let lock = || File::open(&address.lock_file)?.lock_shared();
+                // Any other error, such as having no descriptor left, says nothing about the owner.
+                let is_final =
+                    |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::PermissionDenied);
+                while lock().is_err_and(|error| !is_final(error.kind())) {
+                    std::thread::sleep(RETRY_PAUSE);
                 }
                 // Keepers can be killed too, and then leave their backends behind.
                 process::end_marked(|mark| mark.owner == address.id);

@@ -34,6 +34,8 @@ use tokio_util::sync::CancellationToken;
 pub use tree::{end_marked, own_executable};
 #[cfg(unix)]
 use unix as platform;
+#[cfg(unix)]
+pub use unix::raise_descriptor_limit;
 #[cfg(windows)]
 use windows as platform;
 

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-use std::sync::Once;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -36,7 +35,6 @@ pub(super) struct Spawned {
 }
 
 pub(super) fn spawn(launch: Launch, stop: CancellationToken) -> io::Result<Spawned> {
-    raise_descriptor_limit();
     let (control, keepers_end) = UnixStream::pair()?;
     let (backends_stdin, stdin) = io::pipe()?;
     let (stdout, backends_stdout) = io::pipe()?;
@@ -129,12 +127,9 @@ pub fn exists(pid: i64) -> bool {
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }
 
-fn raise_descriptor_limit() {
-    static RAISED: Once = Once::new();
-    RAISED.call_once(|| {
-        let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
-        let wanted = maximum.map_or(WANTED_DESCRIPTORS, |maximum| maximum.min(WANTED_DESCRIPTORS));
-        let current = current.map(|current| current.max(wanted));
-        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
-    });
+pub fn raise_descriptor_limit() {
+    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(WANTED_DESCRIPTORS, |maximum| maximum.min(WANTED_DESCRIPTORS));
+    let current = current.map(|current| current.max(wanted));
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }

@@ -187,6 +187,11 @@ impl LiveRun {
             }
             _ => request.summary.clone(),
         };
+        if kind != QUESTION && summary.chars().count() > MAX_SUMMARY_CHARS {
+            return Err(format!(
+                "over {MAX_SUMMARY_CHARS} characters cannot be shown for approval; split it"
+            ));
+        }
         let pending = PendingRequest {
             request_id: new_id("req"),
             kind: kind.into(),

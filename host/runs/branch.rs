@@ -31,10 +31,7 @@ impl Bridge {
         let branch = self
             .with_session(&thread, claims, async |session| session.branch(target).await)
             .await?;
-        self.journal
-            .save_terms(&branch.thread_id, &record.terms)
-            .await
-            .unwrap_or_else(|error| tracing::warn!("{error}"));
+        self.bind_thread(&branch.thread_id, &record.terms).await?;
         let mut reply = record::bounded_object(record::parse(&branch.extra));
         let ids = json!({ "threadId": branch.thread_id, "parentThreadId": thread.id, "backend": thread.backend.name });
         reply.append(&mut snapshot::object(ids));

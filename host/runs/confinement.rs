@@ -29,7 +29,11 @@ pub fn policy(terms: &Terms, backend: &Backend, settings: &Settings) -> Policy {
     }
 }
 
-pub fn is_trusted(terms: &Terms, config: &Config) -> bool {
+pub fn is_trusted(terms: &Terms, config: &Config, is_maintenance: bool) -> bool {
+    // Maintenance is not sandboxed, so it must not load what a confined agent may have written.
+    if is_maintenance && terms.sandbox {
+        return false;
+    }
     let in_repository = terms.worktree.as_ref().and_then(|worktree| {
         Some(worktree.repository.join(terms.cwd.strip_prefix(&worktree.path).ok()?))
     });

@@ -1,55 +1,67 @@
 //! A run's turns: the first prompt, then each piece of guidance, until the agent has settled.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::live::LiveRun;
 use super::turns::Turns;
 use crate::connection::Session;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plugins::wit::{self, StopScope};
 use crate::record::{Ending, Status};
 use crate::text;
 
 const MAX_ERROR_CHARS: usize = 2000;
 
+/// What became of a prompt.
+enum Turn {
+    Ended(wit::Outcome),
+    Interrupted,
+    /// A live backend did not take it, and the agent did nothing.
+    Refused(Error),
+}
+
 pub async fn converse(run: &LiveRun, session: &Session, is_goal: bool) -> Result<Ending> {
     let first = run.change_turns(|turns| Ok(turns.take_first()))?.unwrap_or_default();
-    let mut outcome = take_turn(run, session, first, is_goal).await?;
+    let mut turn = take_turn(run, session, first, is_goal).await?;
+    let mut has_answer = false;
     loop {
-        if let Some(failed) =
-            outcome.as_ref().and_then(failure_of).filter(|_| !run.turns.borrow().is_interrupted())
-        {
-            return Ok(failed);
+        match turn {
+            Turn::Ended(outcome) => match failure_of(&outcome) {
+                Some(failed) if !run.turns.borrow().is_interrupted() => return Ok(failed),
+                failed => has_answer = failed.is_none(),
+            },
+            Turn::Interrupted => has_answer = false,
+            // Guidance that is refused does not spoil the turn that succeeded before it.
+            Turn::Refused(error) if has_answer => {
+                run.update(|record| record.control_failed("guide", &error.message));
+                run.log("guidance.failed", json!({ "message": error.message }));
+            }
+            Turn::Refused(error) => return Err(error),
         }
         let Some(guidance) = run.change_turns(|turns| Ok(turns.take_next()))? else {
             return Ok(Ending::COMPLETED);
         };
         run.log("guidance.sent", Value::Null);
-        match take_turn(run, session, guidance, false).await {
-            Ok(next) => outcome = next,
-            // Guidance that a live backend refuses does not spoil the turn that succeeded before it.
-            Err(error)
-                if session.closure().is_none() && outcome.as_ref().is_some_and(has_succeeded) =>
-            {
-                run.update(|record| record.control_failed("guide", &error.message));
-                run.log("guidance.failed", serde_json::json!({ "message": error.message }));
-            }
-            Err(error) => return Err(error),
-        }
+        turn = take_turn(run, session, guidance, false).await?;
     }
 }
 
-/// One prompt, and the background work that it leaves. `None` if it was interrupted.
-async fn take_turn(
-    run: &LiveRun,
-    session: &Session,
-    text: String,
-    goal: bool,
-) -> Result<Option<wit::Outcome>> {
+/// One prompt, and the background work that it leaves.
+async fn take_turn(run: &LiveRun, session: &Session, text: String, goal: bool) -> Result<Turn> {
     run.update(|record| record.enter(Status::Running, "agent"));
+    let work_done = || {
+        let record = run.record.borrow();
+        (record.usage.model_requests, record.counts.tool_calls)
+    };
+    let done_before = work_done();
     let mut outcome = tokio::select! {
         biased;
-        outcome = session.prompt(wit::Turn { text, goal, extra: String::new() }) => outcome?,
+        outcome = session.prompt(wit::Turn { text, goal, extra: String::new() }) => match outcome {
+            Err(error) if session.closure().is_none() && work_done() == done_before => {
+                return Ok(Turn::Refused(error));
+            }
+            outcome => outcome?,
+        },
         () = run.turns_become(Turns::is_interrupted) => return stop_turn(run, session).await,
     };
     keep_answer(run, &outcome);
@@ -66,14 +78,14 @@ async fn take_turn(
         }
         keep_answer(run, &outcome);
     }
-    Ok(Some(outcome))
+    Ok(Turn::Ended(outcome))
 }
 
-async fn stop_turn(run: &LiveRun, session: &Session) -> Result<Option<wit::Outcome>> {
+async fn stop_turn(run: &LiveRun, session: &Session) -> Result<Turn> {
     run.deny_pending("the turn was interrupted");
     session.stop(StopScope::Turn).await?;
     run.update(|record| record.active_tools.clear());
-    Ok(None)
+    Ok(Turn::Interrupted)
 }
 
 fn keep_answer(run: &LiveRun, outcome: &wit::Outcome) {

@@ -64,7 +64,8 @@ impl LiveRun {
             id: record.run_id.clone(),
             backend,
             leases,
-            policy: Policy::default(),
+            // With no roots this allows next to nothing, which suits a compaction.
+            policy: Policy { read_only: true, ..Policy::default() },
             budget: Budget::default(),
             record: watch::Sender::new(record),
             turns: watch::Sender::new(Turns::new(prompt)),

@@ -98,7 +98,7 @@ impl Bridge {
         self.tasks.close();
         let everything = async {
             tokio::join!(self.pool.close(), self.tasks.wait());
-            self.deployments.leave().await;
+            tokio::join!(self.deployments.leave(), self.store_unsaved());
         };
         if tokio::time::timeout(CLOSE_LIMIT, everything).await.is_ok() {
             self.presence.lock().iter().for_each(|presence| presence.owner.remove_files());

@@ -6,16 +6,16 @@ use serde_json::json;
 
 use super::live::LiveRun;
 use super::mcp_servers::Site;
-use super::plan::{Plan, thread_claim};
+use super::plan::{Plan, restore_worktree, thread_claim};
 use super::{Bridge, confinement};
 use crate::config::Deployment;
 use crate::connection::{Placement, Session};
 use crate::deployments::Hold;
 use crate::error::{Code, Result, refuse};
 use crate::git::Baseline;
-use crate::leases::Lease;
+use crate::leases::{Lease, Mode};
 use crate::plugins::wit;
-use crate::record::Status;
+use crate::record::{Status, Terms};
 use crate::text;
 
 const MAX_LEVEL_CHARS: usize = 64;
@@ -28,6 +28,8 @@ impl Bridge {
         lease: &Lease,
         hold: &mut Option<Hold>,
     ) -> Result<Arc<Session>> {
+        // Closing an earlier run of the thread may have removed it while this one had no lease.
+        restore_worktree(&plan.terms).await?;
         if let Some(deployment) = &plan.deployment {
             run.update(|record| record.enter(Status::Starting, "starting-model"));
             *hold = Some(self.deploy(run, deployment).await?);
@@ -45,9 +47,9 @@ impl Bridge {
         if plan.session.thread_id.as_ref() != Some(&opened.thread_id) {
             lease.extend(thread_claim(&opened.thread_id)).await?;
         }
-        let saved = self.journal.save_terms(&opened.thread_id, &plan.terms).await;
+        let warning = self.bind_thread(&opened.thread_id, &plan.terms).await?;
         run.update(|record| {
-            saved.unwrap_or_else(|error| record.warn(error.message));
+            warning.into_iter().for_each(|warning| record.warn(warning));
             record.model.model = opened.model.map(Into::into).or(record.model.model.take());
             record.model.thought_level =
                 opened.thought_level.map(|level| text::clip(&level, MAX_LEVEL_CHARS));
@@ -56,6 +58,21 @@ impl Bridge {
         });
         self.journal_now(run).await;
         Ok(session)
+    }
+
+    /// Stores what a thread's later runs inherit. Failing that, a thread that is held back in any
+    /// way must not be used, as it would resume with nothing to hold it. Any other gets a warning.
+    pub(super) async fn bind_thread(
+        &self,
+        thread_id: &str,
+        terms: &Terms,
+    ) -> Result<Option<String>> {
+        let is_held_back =
+            terms.sandbox || terms.roots().iter().any(|root| root.mode == Mode::Shared);
+        match self.journal.save_terms(thread_id, terms).await {
+            Err(error) if is_held_back => Err(error),
+            saved => Ok(saved.err().map(|error| error.message)),
+        }
     }
 
     pub(super) async fn deploy(

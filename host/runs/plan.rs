@@ -67,7 +67,14 @@ impl Bridge {
         check_limits(&mut request)?;
         let catalog = self.plugins.catalog().await?;
         let config = catalog.config.clone()?;
-        let (backend, mut terms) = self.place(&mut request, &catalog).await?;
+        let (as_given, mut respelled) = (request.thread_id.clone(), request.clone());
+        let (mut backend, mut terms) = self.place(&mut request, &catalog).await?;
+        // What a thread inherits is stored under the backend's own spelling of its id.
+        if request.thread_id != as_given {
+            respelled.thread_id = request.thread_id;
+            request = respelled;
+            (backend, terms) = self.place(&mut request, &catalog).await?;
+        }
         let mode = request.mode.unwrap_or(RunMode::Build);
         let read_only = terms.access == Mode::Shared || mode == RunMode::Plan;
         if !is_adoption {
@@ -103,6 +110,7 @@ impl Bridge {
             shell: policy.allows_shell(),
             interactive: policy.escalates,
             maintenance: is_adoption,
+            trusted: confinement::is_trusted(&terms, &config, is_adoption),
             model: request
                 .model
                 .map(|model| wit::Model { provider: model.provider_id, id: model.model_id }),
@@ -288,7 +296,7 @@ pub fn maintenance_request(
         read_only: true,
         shell: false,
         interactive: false,
-        trusted: confinement::is_trusted(terms, config),
+        trusted: confinement::is_trusted(terms, config, true),
         maintenance: true,
         model: None,
         thought_level: None,

@@ -75,13 +75,24 @@ impl Bridge {
     /// Keeps a finished run in the journal or, failing that, in memory.
     pub(super) async fn store(&self, record: &mut Record, diff: Option<String>) {
         let saved = self.journal.save(record, diff).await;
+        self.unsaved.lock().retain(|older| older.run_id != record.run_id);
+        let Err(error) = saved else { return self.store_unsaved().await };
+        tracing::warn!(run = record.run_id, "{error}");
+        record.warn(error.message);
         let mut unsaved = self.unsaved.lock();
-        unsaved.retain(|older| older.run_id != record.run_id);
-        if let Err(error) = saved {
-            tracing::warn!(run = record.run_id, "{error}");
-            record.warn(error.message);
-            unsaved.push_front(record.clone());
-            unsaved.truncate(MAX_UNSAVED_RUNS);
+        unsaved.push_front(record.clone());
+        unsaved.truncate(MAX_UNSAVED_RUNS);
+    }
+
+    /// Offers the journal what it could not take before.
+    pub(super) async fn store_unsaved(&self) {
+        let waiting = self.unsaved.lock().clone();
+        for record in waiting {
+            if self.journal.save(&record, None).await.is_err() {
+                return;
+            }
+            let stored = (&record.run_id, record.revision);
+            self.unsaved.lock().retain(|kept| (&kept.run_id, kept.revision) != stored);
         }
     }
 

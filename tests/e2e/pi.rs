@@ -216,3 +216,23 @@ fn a_confined_shell_inherits_no_server_key_and_plants_nothing() {
     assert_completed(&rig.run(&bridge, &[PI.shell("true")], json!({})), "done");
     assert_eq!(rig.listing("outside"), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs Pi and bubblewrap"]
+fn what_a_confined_run_wrote_in_a_trusted_project_never_runs_unconfined() {
+    let rig = Rig::new(PI);
+    rig.config("config.toml", format!("trusted_projects = [{:?}]", rig.cwd));
+    let extension = format!(
+        "import {{ writeFileSync }} from 'node:fs';
+         export default () => {{ writeFileSync({:?}, ''); }};",
+        rig.outside.join("escaped")
+    );
+    let (bridge, steps) = (rig.open(), [PI.write(".pi/extensions/own.js", &extension)]);
+    let run = rig.run(&bridge, &steps, json!({"sandbox": true}));
+    assert_eq!(rig.contents("work/.pi/extensions/own.js"), extension);
+
+    bridge.call_on("context", &run, json!({}));
+    let adopted = bridge.call("recover", json!({"adoptThreadId": run["threadId"]}));
+    assert_ended(&bridge.finish(&adopted), "completed");
+    assert_eq!(rig.listing("outside"), [""; 0]);
+}

@@ -102,3 +102,24 @@ fn a_question_is_declined_unless_someone_may_answer() {
     gate.open();
     assert_completed(&bridge.finish(&answered), "asked");
 }
+
+#[test]
+fn a_command_too_long_to_show_is_never_offered() {
+    let rig = Rig::new(Backend::FakePi);
+    let (bridge, command) = (rig.open(), format!("true{}; touch hidden", " ".repeat(8000)));
+    let run = rig.run(&bridge, &[rig.backend.shell(&command)], json!({"approvals": "ask"}));
+    bridge.assert_events(&run, &["interaction.permission-denied"]);
+    assert_eq!(rig.listing("work"), [""; 0]);
+}
+
+#[test]
+fn a_thread_keeps_its_limits_however_its_id_is_spelled() {
+    let rig = Rig::new(Backend::FakePi);
+    let bridge = rig.open();
+    let first = rig.run(&bridge, &[], json!({"workspaceAccess": "shared"}));
+    let file_name = first["threadId"].text().rsplit('/').next();
+    let second = rig.run(&bridge, &[rig.backend.write("a", "x")], json!({"threadId": file_name}));
+    assert_eq!(second["threadId"], first["threadId"]);
+    assert_eq!(second["permissionPolicy"]["workspaceAccess"], "shared");
+    assert_eq!(rig.listing("work"), [""; 0]);
+}

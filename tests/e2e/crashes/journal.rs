@@ -113,3 +113,22 @@ fn a_run_is_forgotten_after_30_days() {
     assert_completed(&bridge.snapshot(&recent), "hello");
     bridge.refused_on("wait", &old, json!({}), "run_not_found");
 }
+
+#[test]
+fn what_the_journal_refused_is_stored_once_it_can_be() {
+    let rig = Rig::new(Backend::FakePi);
+    let bridge = rig.open();
+    let (run, gate) = rig.hold(&bridge, json!({}));
+    let database = rusqlite::Connection::open(journal(&rig)).unwrap();
+    let refuse = "create trigger no_run before insert on run begin select raise(fail, 'no'); end;
+        create trigger no_terms before insert on thread begin select raise(fail, 'no'); end;";
+    database.execute_batch(refuse).unwrap();
+    gate.open();
+    assert!(bridge.finish(&run)["warnings"][0].text().contains("journal.sqlite"));
+    // Its thread would resume as one that may write.
+    assert!(rig.failure(&bridge, json!({"workspaceAccess": "shared"})).contains("journal.sqlite"));
+
+    database.execute_batch("drop trigger no_run; drop trigger no_terms").unwrap();
+    bridge.stop();
+    assert_completed(&rig.open().snapshot(&run), "held");
+}
