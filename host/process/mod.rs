@@ -30,6 +30,7 @@ use no_procfs as tree;
 pub use platform::{Stdin, Stdout, detach, exists, kill_detached, rest, termination};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::ChildStderr;
 use tokio_util::sync::CancellationToken;
 pub use tree::{end_marked, own_executable};
 #[cfg(unix)]
@@ -80,10 +81,18 @@ pub struct Exit {
     pub stderr_tail: String,
 }
 
+/// What each system's `spawn` gives.
+struct Spawned {
+    pid: u32,
+    stdin: Stdin,
+    stdout: Stdout,
+    stderr: ChildStderr,
+    ended: BoxFuture<'static, Exit>,
+}
+
 pub fn start(launch: Launch) -> io::Result<Started> {
     let (stop, cwd) = (CancellationToken::new(), launch.cwd.clone());
-    let platform::Spawned { pid, stdin, stdout, stderr, ended } =
-        platform::spawn(launch, stop.clone())?;
+    let Spawned { pid, stdin, stdout, stderr, ended } = platform::spawn(launch, stop.clone())?;
     let supervisor = tokio::spawn(async move {
         let mut tail = VecDeque::new();
         let exit = {

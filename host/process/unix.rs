@@ -7,16 +7,15 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use rustix::process::{Pid, Resource, Rlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
-use tokio::process::{Child, ChildStderr};
+use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::lineage::Mark;
-use super::{Exit, Launch, keeper, tree};
+use super::{Exit, Launch, Spawned, keeper, tree};
 
 /// A keeper that takes longer than this to end its tree is taken to be frozen.
 const KEEPER_LIMIT: Duration = Duration::from_millis(1500);
@@ -25,14 +24,6 @@ const WANTED_DESCRIPTORS: u64 = 32_768;
 
 pub type Stdin = pipe::Sender;
 pub type Stdout = pipe::Receiver;
-
-pub(super) struct Spawned {
-    pub pid: u32,
-    pub stdin: Stdin,
-    pub stdout: Stdout,
-    pub stderr: ChildStderr,
-    pub ended: BoxFuture<'static, Exit>,
-}
 
 pub(super) fn spawn(launch: Launch, stop: CancellationToken) -> io::Result<Spawned> {
     let (control, keepers_end) = UnixStream::pair()?;

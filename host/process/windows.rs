@@ -6,26 +6,17 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use process_wrap::tokio::{CommandWrap, JobObject, KillOnDrop};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::process::{ChildStdin, ChildStdout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Exit, Launch};
+use super::{Exit, Launch, Spawned};
 
 const DETACHED_PROCESS: u32 = 0x8;
 const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
 
 pub type Stdin = ChildStdin;
 pub type Stdout = ChildStdout;
-
-pub(super) struct Spawned {
-    pub pid: u32,
-    pub stdin: Stdin,
-    pub stdout: Stdout,
-    pub stderr: ChildStderr,
-    pub ended: BoxFuture<'static, Exit>,
-}
 
 pub(super) fn spawn(launch: Launch, stop: CancellationToken) -> io::Result<Spawned> {
     let mut command = std::process::Command::new(&launch.program);
