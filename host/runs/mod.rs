@@ -18,6 +18,8 @@ mod recover;
 pub mod requests;
 mod start;
 mod supervision;
+#[cfg(test)]
+mod tests;
 mod turns;
 mod validation;
 mod views;
