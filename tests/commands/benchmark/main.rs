@@ -1,6 +1,7 @@
 //! Speed and cost with real agents on the scripted model, beside any other bridge.
 
 mod frame;
+mod repository;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -48,14 +49,15 @@ const FIGURES: [Figure; 11] = [
     on_pi("cold", "Whole one-request run with a cold cache, Pi, ms", cold),
 ];
 
-/// This figure is set beside native code, and not beside the peer.
+/// These two are not set beside the peer.
 const FRAME: &str = "frame";
+const REPOSITORY: &str = "repository";
 
 #[derive(Parser)]
 #[command(about = "Measures the bridge, and a peer beside it; prints a Markdown table of medians")]
 struct Options {
     /// Which figures to take [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(FIGURES.iter().map(|figure| figure.name).chain([FRAME])))]
+    #[arg(value_parser = PossibleValuesParser::new(FIGURES.iter().map(|figure| figure.name).chain([FRAME, REPOSITORY])))]
     figures: Vec<String>,
     /// Samples for each figure
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
@@ -95,6 +97,9 @@ fn main() {
     if chosen(FRAME) {
         let [wasm, native] = frame::measure(options.samples);
         println!("\nA delta costs {wasm:.2} µs through WASM, and {native:.2} µs in native code.");
+    }
+    if chosen(REPOSITORY) {
+        repository::report(options.samples);
     }
 }
 
