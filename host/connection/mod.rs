@@ -6,6 +6,7 @@ mod files;
 mod framing;
 mod grants;
 mod http;
+mod pace;
 mod pipes;
 mod pool;
 pub mod recording;

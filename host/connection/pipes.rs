@@ -1,22 +1,18 @@
 //! Carries lines to and from a backend's process.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::framing::Lines;
+use super::pace::{Pace, READ_BYTES};
 use crate::plugins::wit::{Frame, Frames, Input, Source};
 use crate::process::{self, DRAIN_LIMIT, Exit, Stdin, Stdout};
 
-const READ_BYTES: usize = 64 << 10;
 const MAX_FRAMES_PER_BATCH: usize = 512;
-/// While small reads follow each other this closely, the next waits this long. So a stream of
-/// tokens costs one call of the adapter for dozens of them, and a lone frame is never delayed.
-const GATHER: Duration = Duration::from_millis(5);
-const READS_BEFORE_GATHERING: u32 = 32;
 /// What may wait for a backend that does not read its input.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
@@ -56,7 +52,7 @@ pub async fn read(
     inputs: &mpsc::Sender<Input>,
 ) -> Exit {
     let (mut lines, mut chunk) = (Lines::default(), Vec::with_capacity(READ_BYTES));
-    let (mut last_read, mut quick_reads) = (Instant::now(), 0);
+    let (mut last_read, mut pace) = (Instant::now(), Pace::default());
     loop {
         let held_open = async {
             exit.clone().await;
@@ -68,10 +64,10 @@ pub async fn read(
             read = stdout.read_buf(&mut chunk) => if !matches!(read, Ok(1..)) { break },
             () = held_open => break,
         }
-        quick_reads = if last_read.elapsed() < GATHER { quick_reads + 1 } else { 0 };
+        let pause = pace.after(last_read.elapsed(), chunk.len());
         deliver(Source::Stdout, lines.feed(&chunk), inputs).await;
-        if quick_reads >= READS_BEFORE_GATHERING && chunk.len() < READ_BYTES / 2 {
-            let Ok(rested) = process::rest(stdout, GATHER).await else { break };
+        if let Some(pause) = pause {
+            let Ok(rested) = process::rest(stdout, pause).await else { break };
             stdout = rested;
         }
         last_read = Instant::now();
