@@ -80,18 +80,20 @@ fn main() {
         true => std::path::absolute(word).expect("the directory exists").into(),
         false => word,
     };
-    let peer = Vec::from_iter(options.peer.into_iter().map(absolute));
+    let mut commands = vec![vec![bridge_binary().into()]];
+    if !options.peer.is_empty() {
+        commands.push(options.peer.into_iter().map(absolute).collect());
+    }
     let chosen =
         |name| options.figures.is_empty() || options.figures.iter().any(|word| word == name);
 
     println!("| Figure | This bridge | Peer | Ratio |\n|---|--:|--:|--:|");
     for figure in FIGURES.iter().filter(|figure| chosen(figure.name)) {
-        let ours = figure.median(&[bridge_binary().into()], options.samples);
-        if peer.is_empty() {
-            println!("| {} | {ours:.1} | | |", figure.title);
-        } else {
-            let theirs = figure.median(&peer, options.samples);
-            println!("| {} | {ours:.1} | {theirs:.1} | {:.3} |", figure.title, ours / theirs);
+        match figure.medians(&commands, options.samples)[..] {
+            [ours, theirs] => {
+                println!("| {} | {ours:.1} | {theirs:.1} | {:.3} |", figure.title, ours / theirs)
+            }
+            ref alone => println!("| {} | {:.1} | | |", figure.title, alone[0]),
         }
     }
     if chosen(FRAME) {
@@ -110,19 +112,29 @@ fn median(samples: impl Iterator<Item = f64>) -> f64 {
 }
 
 impl Figure {
-    fn median(&self, words: &[OsString], count: u16) -> f64 {
-        let mut subject = Subject { words, rig: Rig::new(self.backend) };
-        subject.rig.env.remove("AGENT_MCP_LOG");
-        // One process fills the caches on disk, and the measured one has done a run too.
-        subject.short_run(&subject.open());
-        let bridge = subject.open();
-        subject.short_run(&bridge);
-        let count = if self.slow { 1 } else { count };
-        median((0..count).map(|_| (self.sample)(&subject, &bridge)))
+    /// The bridges take turns, so that a machine whose speed drifts treats them alike.
+    fn medians(&self, commands: &[Vec<OsString>], count: u16) -> Vec<f64> {
+        let warmed =
+            Vec::from_iter(commands.iter().map(|words| Subject::warm(words, self.backend)));
+        let round = |_| {
+            Vec::from_iter(warmed.iter().map(|(bridge, subject)| (self.sample)(subject, bridge)))
+        };
+        let rounds = Vec::from_iter((0..if self.slow { 1 } else { count }).map(round));
+        (0..commands.len()).map(|place| median(rounds.iter().map(|round| round[place]))).collect()
     }
 }
 
-impl Subject<'_> {
+impl<'a> Subject<'a> {
+    /// One process fills the caches on disk, and the one that is given has done a run too.
+    fn warm(words: &'a [OsString], backend: Backend) -> (Bridge, Self) {
+        let mut subject = Self { words, rig: Rig::new(backend) };
+        subject.rig.env.remove("AGENT_MCP_LOG");
+        subject.short_run(&subject.open());
+        let bridge = subject.open();
+        subject.short_run(&bridge);
+        (bridge, subject)
+    }
+
     fn command(&self) -> std::process::Command {
         let mut command = self.rig.command(&self.words[0]);
         command.args(&self.words[1..]);
