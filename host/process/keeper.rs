@@ -78,7 +78,7 @@ fn receive_descriptors(control: &UnixStream) -> io::Result<Vec<OwnedFd>> {
     Ok(descriptors)
 }
 
-/// Only this thread reaps, and it signals only unreaped children, whose pids cannot be reused.
+/// Only this thread reaps, and by pid it signals only unreaped children, which keep their pids.
 fn keep(backend: Pid, mut control: UnixStream) -> io::Result<ExitStatus> {
     let (wake, woken) = sync_channel(0);
     let bridge_gone = wake.clone();
@@ -138,6 +138,8 @@ fn end_orphans() {
         match process::wait(WaitOptions::NOHANG) {
             Err(Errno::CHILD) => return,
             Ok(None) => {
+                tree::end_descendants_in(std::process::id(), |_| true);
+                // Any whose directory cannot be read.
                 for orphan in tree::own_children() {
                     let _ = process::kill_process(orphan, Signal::KILL);
                 }

@@ -62,15 +62,23 @@ pub(super) fn lineage_of_ancestors() -> Option<String> {
 /// Repeats until `find` has nothing, since a process can fork before it is killed. Each is pinned
 /// by a descriptor and only then confirmed, so a pid that was reused meanwhile gets no signal.
 fn end_all(find: impl Fn() -> Vec<Pid>, confirm: impl Fn(Pid) -> bool) {
-    let kill = |pid| {
-        let pinned = process::pidfd_open(pid, PidfdFlags::empty()).ok().filter(|_| confirm(pid))?;
-        process::pidfd_send_signal(&pinned, Signal::KILL).ok().map(|()| pinned)
+    let send = |pinned: &OwnedFd, signal| process::pidfd_send_signal(pinned, signal).is_ok();
+    let freeze = |pid| {
+        let pinned = process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
+        (confirm(pid) && send(&pinned, Signal::STOP)).then_some(pinned)
     };
     loop {
-        let killed: Vec<OwnedFd> = find().into_iter().filter_map(kill).collect();
+        // A script that saw its command end would start the next. So all are frozen before any
+        // is killed, and parents first, as a shell with job control sees a stop too.
+        let mut found = find();
+        found.sort_by_cached_key(|pid| ancestors(*pid, parent_of).count());
+        let mut killed: Vec<OwnedFd> = found.into_iter().filter_map(freeze).collect();
         if killed.is_empty() {
             return;
         }
+        // Children first, as the kernel wakes a stopped job that loses its shell.
+        killed.reverse();
+        killed.retain(|pinned| send(pinned, Signal::KILL));
         for pinned in &killed {
             let ended = || rustix::event::poll(&mut [PollFd::new(pinned, PollFlags::IN)], None);
             while ended() == Err(Errno::INTR) {}

@@ -95,6 +95,35 @@ fn after_the_keeper_is_killed() {
 }
 
 #[test]
+fn ending_a_script_never_starts_its_next_command() {
+    const COPIES: usize = 20;
+    let script = format!(
+        "for copy in $(seq {COPIES}); do
+            ({LINGER}; : > after-its-child) &
+            {LINGER} | ( (read line; : > after-its-input); true) &
+        done; wait"
+    );
+    // A shared server is swept, a keeper ends its own tree, and the bridge ends a dead keeper's.
+    for (backend, keeper_dies) in
+        [(Backend::ZCodeNew, false), (Backend::FakePi, false), (Backend::FakePi, true)]
+    {
+        let rig = Rig::new(backend);
+        rig.file("work/script", &script);
+        let (bridge, gate) = (rig.open(), rig.gate());
+        let leave = backend.shell("(setsid sh script >/dev/null 2>&1 &)");
+        let run = rig.start(&bridge, &[leave, Step::text("left").after(&gate)], json!({}));
+        rig.await_strays(2 * COPIES);
+        match keeper_dies {
+            true => children(bridge.pid()).into_iter().for_each(|pid| signal(pid, Signal::KILL)),
+            false => gate.open(),
+        }
+        bridge.finish(&run);
+        assert_eq!(rig.strays(), [0; 0]);
+        assert_eq!(rig.listing("work"), ["script"], "{backend:?}, keeper dies: {keeper_dies}");
+    }
+}
+
+#[test]
 fn a_process_that_is_not_the_bridges_gets_no_signal() {
     let rig = Rig::new(Backend::FakePi);
     let mut bystander = rig.command("sleep").arg("3000").current_dir(&rig.cwd).spawn().unwrap();
