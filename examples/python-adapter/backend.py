@@ -42,7 +42,9 @@ class Connection(wit.Connection):
                 self.stops.append(command.id)
                 return [send({"type": "abort"})]
             case commands.Action_Stop() | commands.Action_Release():
-                return [reply(command.id, commands.Answer_Done())]
+                # A run that is released may leave no command unanswered.
+                ended = self.end_turn(commands.Ending_Stopped(), None)
+                return [*ended, reply(command.id, commands.Answer_Done())]
             case _:
                 unsupported = common.FailureCode_Unsupported()
                 return [refuse(command.id, unsupported, "shouter cannot do that")]

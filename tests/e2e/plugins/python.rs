@@ -39,6 +39,9 @@ fn the_python_example_is_built_dropped_in_and_run() {
     assert_holds(&listed.unwrap(), json!({"availableBackends": backends, "adapterErrors": []}));
     assert_completed(&run(&rig, &bridge, "shouter", "hello,\n\"wörld\""), "HELLO,\n\"WÖRLD\"");
 
+    let check = rig.bridge_command().args(["adapter", "check", "shouter"]).output().unwrap();
+    assert!(check.status.success(), "{}", String::from_utf8_lossy(&check.stdout));
+
     let slow_agent = rig.program("bin/slow", SLOW_AGENT);
     rig.config(
         "config.toml",
