@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bridge_tests::processes::{Signal, children, signal};
+use bridge_tests::witness::{count_overlaps, spans};
 use bridge_tests::*;
 use clap::Parser;
 use fastrand::Rng;
@@ -191,36 +192,4 @@ fn strike(bridge: &Bridge, mut rng: Rng) {
     victims.into_iter().for_each(|pid| signal(pid, Signal::KILL));
     thread::sleep(Duration::from_micros(rng.u64(..5000)));
     bridge.kill();
-}
-
-/// The first and last line of each signature.
-fn spans(witness: &str) -> BTreeMap<&str, (usize, usize)> {
-    let mut spans = BTreeMap::new();
-    for (number, signature) in witness.lines().enumerate() {
-        spans.entry(signature).or_insert((number, number)).1 = number;
-    }
-    spans
-}
-
-fn count_overlaps(spans: &BTreeMap<&str, (usize, usize)>) -> usize {
-    let pairs = spans.iter().flat_map(|a| spans.iter().map(move |b| (a, b)));
-    pairs
-        .filter(|((_, (first, last)), (_, (other_first, _)))| {
-            first < other_first && other_first < last
-        })
-        .filter(|((a, _), (b, _))| a.starts_with("exclusive") || b.starts_with("exclusive"))
-        .inspect(|((a, _), (b, _))| eprintln!("overlap: {a} and {b}"))
-        .count()
-}
-
-#[test]
-fn only_readers_may_interleave() {
-    for (witness, overlaps) in [
-        ("exclusive 1\nexclusive 1\nshared 2\nshared 3\nshared 2\nexclusive 4", 0),
-        ("exclusive 1\nexclusive 2\nexclusive 1", 1),
-        ("exclusive 1\nshared 2\nexclusive 1\nshared 2", 1),
-        ("shared 1\nexclusive 2\nshared 1", 1),
-    ] {
-        assert_eq!(count_overlaps(&spans(witness)), overlaps, "{witness}");
-    }
 }

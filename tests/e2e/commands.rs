@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use bridge_tests::locations::{bridge_binary, built};
+use bridge_tests::locations::{bridge_binary, helper};
 
 fn output_of(program: &str, arguments: &[&str]) -> String {
-    let output = Command::new(built(program)).args(arguments).output().unwrap();
+    let output = Command::new(helper(program)).args(arguments).output().unwrap();
     let [stdout, stderr] =
         [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{stdout}{stderr}");

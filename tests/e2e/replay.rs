@@ -1,12 +1,12 @@
 //! Recordings of the bundled adapters, replayed and disturbed with no agent.
 //!
 //! After a change to what an adapter does, make those in `tests/fixtures/recordings` again:
-//! `BRIDGE_RECORD=1 cargo test --test e2e replay::a_new -- --include-ignored`
+//! `BRIDGE_RECORD=1 cargo test -- --include-ignored replay::a_new`
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use bridge_tests::locations::{built, in_repository, node_module};
+use bridge_tests::locations::{built, helper, in_repository, node_module};
 use bridge_tests::*;
 
 use crate::kit::{fails, succeeds};
@@ -109,7 +109,7 @@ fn a_new_recording_of_acp_replays() {
 #[test]
 fn a_new_recording_of_the_fake_zcode_replays() {
     let mut rig = Rig::new(Backend::ZCodeNew);
-    rig.set_env("ZCODE_BINARY", launcher(&rig, &built("fake-zcode")));
+    rig.set_env("ZCODE_BINARY", launcher(&rig, &helper("fake-zcode")));
     record(rig, "zcode");
 }
 

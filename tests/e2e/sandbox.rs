@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use bridge_tests::locations::{bridge_binary, built};
+use bridge_tests::locations::{bridge_binary, helper};
 use bridge_tests::*;
 
 /// Which of these files, named from the rig's root, a sandboxed shell really changes.
@@ -60,7 +60,7 @@ fn it_holds_for_an_ordinary_user() {
     // The checkout may lie where that user cannot read.
     let bin = rig.dir("bin");
     fs::copy(bridge_binary(), bin.join("bridge")).unwrap();
-    fs::copy(built("fake-pi"), bin.join("pi")).unwrap();
+    fs::copy(helper("fake-pi"), bin.join("pi")).unwrap();
     fs::remove_file(rig.path(Rig::STATE_DIR).join("cache")).unwrap();
     rig.set_env("PI_BINARY", bin.join("pi"));
     let mut command = rig.command("setpriv");

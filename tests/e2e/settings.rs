@@ -1,6 +1,6 @@
 //! Variables, `config.toml` and `mcp.json`.
 
-use bridge_tests::locations::{built, in_repository};
+use bridge_tests::locations::{helper, in_repository};
 use bridge_tests::*;
 
 /// A rig for each spelling of a variable, which is set to what `value` gives.
@@ -106,7 +106,7 @@ fn from_notepad(text: &str) -> String {
 #[test]
 fn config_toml_adds_a_backend_however_it_was_saved() {
     let rig = Rig::new(Backend::Echo);
-    let fake = built("fake-pi");
+    let fake = helper("fake-pi");
     let text =
         format!("[backends.mine]\nadapter = 'pi'\ncommand = [{fake:?}]\nenv = {{ WORD = 'é' }}\n");
     rig.config("config.toml", from_notepad(&text));

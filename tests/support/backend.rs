@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::locations::{built, in_repository, path_with_agents};
+use crate::locations::{helper, in_repository, path_with_agents};
 use crate::{Rig, Step, zcode};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +43,7 @@ impl Backend {
             Self::Pi => install_pi(rig),
             Self::OpenCode => install_opencode(rig),
             Self::ZCodeOld | Self::ZCodeNew => zcode::install(rig, self),
-            Self::FakePi => rig.set_env("PI_BINARY", built("fake-pi")),
+            Self::FakePi => rig.set_env("PI_BINARY", helper("fake-pi")),
             Self::Echo => rig.add_adapter(&in_repository("dist/echo.wasm")),
         }
     }

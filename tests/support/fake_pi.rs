@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::locations::built;
+use crate::locations::helper;
 use crate::{Rig, Step};
 
 /// Done before the step's answer, with no permission asked.
@@ -22,13 +22,13 @@ impl Step {
 impl Rig {
     /// Makes the fake Pi run this shell command first, whenever it is started for a session.
     pub fn before_fake_pi(&mut self, command: &str) {
-        let fake = built("fake-pi");
+        let fake = helper("fake-pi");
         let body = format!("[ \"$1\" = --version ] || {{ {command}; }}\nexec {fake:?} \"$@\"");
         self.set_env("PI_BINARY", self.program("bin/wrapped-pi", &body));
     }
 
     pub fn fake_pi_processes(&self) -> Vec<u32> {
-        let fake = built("fake-pi");
+        let fake = helper("fake-pi");
         self.processes_running(|line| line.starts_with(&*fake.to_string_lossy()))
     }
 }

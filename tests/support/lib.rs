@@ -16,6 +16,7 @@ mod script;
 mod snapshot;
 mod strays;
 mod waiting;
+pub mod witness;
 mod zcode;
 
 pub use backend::Backend;

@@ -8,11 +8,19 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in a folder").join(path)
 }
 
-/// Something in `target/<profile>/`, such as a binary of this crate.
+/// Something in `target/<profile>/`.
 pub fn built(name: &str) -> PathBuf {
     let executable = env::current_exe().expect("the running program has a path");
-    let folder = executable.ancestors().skip(1).find(|folder| !folder.ends_with("deps"));
+    // It is in `deps/` or `examples/`.
+    let folder = executable.ancestors().nth(2);
     folder.expect("the running program is in a folder").join(name)
+}
+
+/// A program of this crate, such as a fake agent.
+pub fn helper(name: &str) -> PathBuf {
+    let path = built("examples").join(name);
+    assert!(path.exists(), "{} is missing; run `cargo build --examples`", path.display());
+    path
 }
 
 /// The bridge under test: `$BRIDGE_BINARY`, or the one that Cargo built.

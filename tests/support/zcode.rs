@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::locations::{built, path_with_agents};
+use crate::locations::{helper, path_with_agents};
 use crate::{Backend, Rig};
 
 pub fn install(rig: &mut Rig, generation: Backend) {
-    rig.set_env("ZCODE_BINARY", built("fake-zcode"));
+    rig.set_env("ZCODE_BINARY", helper("fake-zcode"));
     // For the MCP servers, which need Node.
     rig.set_env("PATH", path_with_agents());
     let (url, key) = (rig.model.url(), "key-of-the-rig");

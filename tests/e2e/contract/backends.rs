@@ -1,6 +1,6 @@
 //! `agent-config`, `--probe`, and how a backend is chosen.
 
-use bridge_tests::locations::built;
+use bridge_tests::locations::helper;
 use bridge_tests::*;
 
 #[test]
@@ -35,7 +35,7 @@ fn the_list_says_what_is_installed_and_what_it_can_do() {
         "prompt": true, "durableGoal": false, "reasoningEvents": true, "branch": true,
         "compact": true, "backgroundTasks": false, "usage": "exact",
     });
-    let pi = json!({"available": true, "version": "1.10.0", "binary": built("fake-pi")});
+    let pi = json!({"available": true, "version": "1.10.0", "binary": helper("fake-pi")});
     let backends = json!({
         "pi": merged(pi, json!({"capabilities": capabilities})),
         "opencode": {"available": false},

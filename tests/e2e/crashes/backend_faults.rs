@@ -104,7 +104,7 @@ fn a_reply_that_makes_no_sense_is_a_protocol_error() {
     let mut rig = Rig::new(Backend::FakePi);
     let run = rig.run(&rig.open(), &[], json!({}));
     let garble =
-        format!("{:?} \"$@\" | sed -u 's/\"success\"/\"outlook\"/'", locations::built("fake-pi"));
+        format!("{:?} \"$@\" | sed -u 's/\"success\"/\"outlook\"/'", locations::helper("fake-pi"));
     rig.set_env("PI_BINARY", rig.program("bin/garbled", &garble));
     rig.open().refused_on("context", &run, json!({}), "protocol_error");
 }

@@ -217,7 +217,7 @@ fn a_server_that_died_is_started_again_by_the_next_run() {
 fn start_may_be_the_server_itself() {
     let rig = Rig::new(Backend::FakePi);
     let (model, bridge) = (LocalModel::new(&rig, json!({})), rig.open());
-    model.configure(json!({"start": [locations::built("model-server"), model.port.to_string()]}));
+    model.configure(json!({"start": [locations::helper("model-server"), model.port.to_string()]}));
     assert_completed(&rig.run(&bridge, &[], on_model(&rig, "work")), "done");
     model.assert_over(&["stop"]);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 
-use bridge_tests::locations::built;
+use bridge_tests::locations::helper;
 use bridge_tests::*;
 
 /// Longer than any test.
@@ -46,7 +46,7 @@ impl<'a> LocalModel<'a> {
 
     /// A `start` that runs this shell command, and then leaves the server in the background.
     pub fn start_after(&self, command: &str) -> Value {
-        let serve = format!("{:?} {} & echo $! > pid", built("model-server"), self.port);
+        let serve = format!("{:?} {} & echo $! > pid", helper("model-server"), self.port);
         json!(["sh", "-c", format!("echo start >> calls; {command}; {serve}")])
     }
 
@@ -64,7 +64,7 @@ impl<'a> LocalModel<'a> {
     }
 
     pub fn servers(&self) -> Vec<u32> {
-        let server = built("model-server");
+        let server = helper("model-server");
         self.rig.processes_running(|line| line.starts_with(&*server.to_string_lossy()))
     }
 

@@ -17,7 +17,7 @@ fn bare_rig() -> Rig {
 }
 
 fn command(rig: &Rig, name: &str, variables: &str) -> PathBuf {
-    rig.program(name, &format!("{variables} exec {:?} \"$@\"", locations::built("fake-zcode")))
+    rig.program(name, &format!("{variables} exec {:?} \"$@\"", locations::helper("fake-zcode")))
 }
 
 /// An executable that works only as Node, with its bundle and its catalogue.

@@ -48,7 +48,7 @@ fn in_background(command: &str) -> Step {
 
 /// The rig's app-servers, without their keepers.
 fn servers(rig: &Rig) -> Vec<u32> {
-    let command = format!("{} app-server ", locations::built("fake-zcode").display());
+    let command = format!("{} app-server ", locations::helper("fake-zcode").display());
     rig.processes().into_iter().filter(|&pid| processes::command_line(pid) == command).collect()
 }
 
