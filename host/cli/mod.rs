@@ -59,7 +59,7 @@ enum Command {
     #[command(after_help = examples!(
         "run \"Fix the failing test\"",
         "run --worktree --label docs --approvals ask \"Update the manual\"",
-        "run --mode plan --backend pi - < question.md > answer.md";
+        "run --mode plan --backend my-agent - < question.md > answer.md";
         "Exit code: 0 completed, 1 failed, 2 bad usage, 124 timed out, 130 cancelled."
     ))]
     Run(Box<run::Options>),

@@ -48,7 +48,7 @@ pub enum Command {
     #[command(after_help = "Examples:
   coder-mcp-bridge adapter check my-agent.wasm
   coder-mcp-bridge adapter check my-agent.wasm --recording recordings/*.jsonl --rounds 1000
-  coder-mcp-bridge adapter check pi --live")]
+  coder-mcp-bridge adapter check my-agent --live")]
     Check(check::Arguments),
     /// Run a recording through an adapter, with no agent, and exit 1 at the first difference
     #[command(after_help = "To record, set AGENT_MCP_RECORD to a folder.\n\nExamples:
