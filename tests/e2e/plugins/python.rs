@@ -7,6 +7,7 @@ use bridge_tests::locations::{SYSTEM_PATH, in_repository};
 use bridge_tests::*;
 
 use super::{assert_contains, build, list, run, start};
+use crate::cli::cli;
 
 const COMPILE_PATIENCE: Duration = Duration::from_secs(900);
 
@@ -39,8 +40,7 @@ fn the_python_example_is_built_dropped_in_and_run() {
     assert_holds(&listed.unwrap(), json!({"availableBackends": backends, "adapterErrors": []}));
     assert_completed(&run(&rig, &bridge, "shouter", "hello,\n\"wörld\""), "HELLO,\n\"WÖRLD\"");
 
-    let check = rig.bridge_command().args(["adapter", "check", "shouter"]).output().unwrap();
-    assert!(check.status.success(), "{}", String::from_utf8_lossy(&check.stdout));
+    cli(&rig, &["adapter", "check", "shouter"]).success();
 
     let slow_agent = rig.program("bin/slow", SLOW_AGENT);
     rig.config(
