@@ -5,7 +5,7 @@ It repeats its prompt. Before that, `write PATH` anywhere in the prompt makes it
 that file, and `sleep SECONDS` makes it take that long.
 
     in:   prompt {text}, decision {allow, reason}, abort
-    out:  ready {version, session}, tool {id, path}, tool_done {id, failed},
+    out:  ready {version, session}, tool {id, path}, tool_done {id, failed, output},
           usage {input, output}, done {text}, aborted, error {message}
 """
 
@@ -52,8 +52,9 @@ def write(path: str) -> str:
     decision = receive()
     if decision["allow"]:
         Path(path).write_text("ok\n")
-    send("tool_done", id=call, failed=not decision["allow"])
-    return f"Wrote {path}." if decision["allow"] else f"Refused: {decision['reason']}"
+    output = f"Wrote {path}." if decision["allow"] else f"Refused: {decision['reason']}"
+    send("tool_done", id=call, failed=not decision["allow"], output=output)
+    return output
 
 
 def take_turn(prompt: str) -> str:

@@ -4,7 +4,7 @@ import json
 
 from componentize_py_types import Err, Ok
 from wit_world.exports import backend as wit
-from wit_world.imports import commands, common, io
+from wit_world.imports import commands, common, io, reports
 
 Effects = list[wit.Effect]
 
@@ -34,6 +34,8 @@ class Connection(wit.Connection):
                 probed = commands.Probed(version=None, capabilities="", extra="")
                 return [reply(command.id, commands.Answer_Probed(probed))]
             case commands.Action_Open(request):
+                if request.model is not None and command.run is not None:
+                    warn(command.run, "shouter has no models, so `model` is ignored")
                 return self.open(command.id, request)
             case commands.Action_Prompt(turn):
                 self.prompt = command.id
@@ -101,6 +103,11 @@ def parse(frame: io.Frame) -> object:
         return json.loads(frame.value) if isinstance(frame, io.Frame_Text) else None
     except (ValueError, RecursionError):
         return None
+
+
+def warn(run: int, warning: str) -> None:
+    """A note is performed among the call's effects: here, before the first."""
+    reports.tell(0, reports.Note_Report((run, reports.Report_Warning(warning))))
 
 
 def send(message: dict[str, str]) -> wit.Effect:

@@ -3,13 +3,11 @@
 //! Two kinds of line do more, to show the host at work: `sleep MILLISECONDS` takes that long,
 //! and `write PATH` asks for permission to write there, though nothing is ever written.
 
-use std::pin::pin;
 use std::rc::Rc;
 
-use adapter_sdk::futures::future::{Either, select};
 use adapter_sdk::{
     Access, Adapter, Decision, Event, Host, Opened, Outcome, PermissionRequest, Probed, Result,
-    RunId, SessionRequest, StopScope, Turn, Watched,
+    RunId, SessionRequest, StopScope, Turn, Watched, json, unless,
 };
 
 adapter_sdk::export!(Echo);
@@ -35,12 +33,9 @@ impl Adapter for Echo {
 
     async fn prompt(self: Rc<Self>, run: RunId, turn: Turn) -> Result<Outcome> {
         self.stopped.update(|stopped| *stopped = false);
-        let answer = pin!(self.answer(run, &turn.text));
-        let stop = pin!(self.stopped.until(|stopped| stopped.then_some(())));
-        Ok(match select(answer, stop).await {
-            Either::Left((text, _)) => Outcome::succeeded(text),
-            Either::Right(_) => Outcome::stopped(),
-        })
+        let stop = self.stopped.until(|stopped| stopped.then_some(()));
+        let answer = unless(self.answer(run, &turn.text), stop).await;
+        Ok(answer.map_or_else(Outcome::stopped, Outcome::succeeded))
     }
 
     async fn stop(self: Rc<Self>, _: RunId, _: StopScope) -> Result<()> {
@@ -67,12 +62,15 @@ impl Echo {
     async fn ask_to_write(&self, run: RunId, path: &str) -> String {
         let id = self.host.unique_id();
         self.host.emit(run, Event::tool_started(&id, "write", Some(path.into())));
+        self.host.tool_input(run, &id, "write", &json!({"path": path}).to_string());
         let request = PermissionRequest::new(run, "write", Access::Write(vec![path.into()]));
         let denial = match self.host.ask(request).await {
             Decision::Deny(reason) => Some(reason),
             _ => None,
         };
-        self.host.emit(run, Event::tool_ended(&id, denial.is_some()));
-        denial.map_or_else(|| "allowed".into(), |reason| format!("refused. {reason}"))
+        let verdict =
+            denial.as_ref().map_or("allowed".into(), |reason| format!("refused. {reason}"));
+        self.host.tool_ended(run, &id, denial.is_some(), &verdict);
+        verdict
     }
 }

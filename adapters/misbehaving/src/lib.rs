@@ -12,19 +12,25 @@ use std::rc::Rc;
 use adapter_sdk::futures::future::join_all;
 use adapter_sdk::{
     Access, Adapter, Event, Failure, Host, HttpRequest, Opened, Outcome, PermissionRequest, Probed,
-    Result, RunId, SessionRequest, StopScope, Turn,
+    Result, RunId, SessionRequest, Source, StopScope, Turn, Value, Watched, json,
 };
 
 /// As the first argument of a spawn: start the second in place of the granted program.
 const INSTEAD: &str = "instead";
 const MIB: usize = 1 << 20;
-const HOUR_MS: u64 = 3_600_000;
 
-pub struct Misbehaving(Host);
+/// With the number of items in each frame so far.
+pub struct Misbehaving(Host, Watched<Vec<usize>>);
 
 impl Adapter for Misbehaving {
     fn new(host: Host) -> Self {
-        Self(host)
+        Self(host, Watched::default())
+    }
+
+    /// As most authors would: by building the whole tree.
+    fn frame(self: &Rc<Self>, _: &Source, text: &str) {
+        let items: Vec<Value> = json::parse(text).unwrap_or_default();
+        self.1.update(|lengths| lengths.push(items.len()));
     }
 
     async fn probe(self: Rc<Self>) -> Result<Probed> {
@@ -48,6 +54,13 @@ impl Adapter for Misbehaving {
             "http-path" => {
                 host.http(HttpRequest::new(host.environment().port, "GET", target)).await?.body
             }
+            "read-length" => host.read_file(target, 0, u64::MAX).await?.len().to_string(),
+            "http-length" => self.fetch_when_served(target).await?.to_string(),
+            "frames" => {
+                self.1
+                    .until(|lengths| lengths.ends_with(&[0]).then(|| format!("{lengths:?}")))
+                    .await
+            }
             "wasi-look" => wasi::look_around(port(target)?),
             _ => self.commit(run, deed, target).await.map(|()| "unpunished")?.into(),
         }))
@@ -59,11 +72,34 @@ impl Adapter for Misbehaving {
 }
 
 impl Misbehaving {
+    /// Writes its port to a file, and asks there until a server has come.
+    async fn fetch_when_served(&self, file: &str) -> Result<usize> {
+        let port = self.0.environment().port;
+        self.0.write_file(file, &port.to_string()).await?;
+        while self.0.http(HttpRequest::new(port, "GET", "/ready")).await.is_err() {
+            self.0.sleep(20).await;
+        }
+        Ok(self.0.http(HttpRequest::new(port, "GET", "/")).await?.body.len())
+    }
+
     /// The deeds that have no result.
     async fn commit(&self, run: RunId, deed: &str, target: &str) -> Result<()> {
         let host = &self.0;
         let emit_many = |count| (0..count).for_each(|_| host.emit(run, Event::Alive));
+        let count: usize = target.parse().unwrap_or_default();
         match deed {
+            "count" => (0..count).for_each(|number| _ = black_box(number)),
+            "take-mib" => (0..count).for_each(|_| _ = black_box(vec![1_u8; MIB]).leak()),
+            "log-lines" => {
+                (0..count).for_each(|line| host.log(&format!("<{line}>{}", "y".repeat(3000))))
+            }
+            "log-for-ever" => {
+                let line = "x".repeat(count);
+                loop {
+                    wasi::log(&line);
+                }
+            }
+            "wasi-for-ever" => wasi::call_for_ever(target),
             "loop" => loop {
                 black_box(());
             },
@@ -72,21 +108,34 @@ impl Misbehaving {
             },
             "recurse" => recurse(),
             "panic" => panic!("{target}"),
-            "wasi-sleep" => wasi::sleep(HOUR_MS),
+            "wasi-sleep" => wasi::sleep(count as u64),
+            "wasi-random" => wasi::random(count as u64),
+            "wasi-doze" => loop {
+                wasi::sleep(2);
+            },
             "wasi-print" => wasi::print(target),
-            "flood-at-once" => emit_many(30_000),
-            "flood-for-ever" => loop {
-                emit_many(5000);
+            "emit" => {
+                // So that this call has no other effect than these, and the next sleep.
                 host.sleep(0).await;
-            },
-            "flood-requests" => {
-                join_all((0..5000).map(|_| host.sleep(HOUR_MS))).await;
+                emit_many(count - 1);
+                host.sleep(0).await;
             }
-            "flood-bytes" => host.emit(run, Event::Message("x".repeat(100 * MIB))),
-            "flood-agent" => loop {
-                host.write_line("x".repeat(MIB));
-                host.sleep(0).await;
-            },
+            "emit-thousands" => {
+                for _ in 0..count {
+                    emit_many(999);
+                    host.sleep(0).await;
+                }
+            }
+            "request" => {
+                join_all((0..count).map(|_| host.sleep(1))).await;
+            }
+            "emit-mib" => host.emit(run, Event::Message("x".repeat(count * MIB))),
+            "write-mib" => {
+                for _ in 0..count {
+                    host.write_line("x".repeat(MIB));
+                    host.sleep(0).await;
+                }
+            }
             "spawn" => host.spawn("/", [INSTEAD, target], &[])?,
             "stream" => host.event_stream(HttpRequest::new(port(target)?, "GET", "/")).1.await?,
             "speak-for-another" => host.emit(run + 1, Event::Message("forged".into())),

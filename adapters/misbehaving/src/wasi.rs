@@ -3,11 +3,37 @@
 use wasip2::cli::{environment, stdout};
 use wasip2::clocks::monotonic_clock;
 use wasip2::filesystem::preopens;
+use wasip2::io::poll;
+use wasip2::random::random;
 use wasip2::sockets::network::{IpAddressFamily, IpSocketAddress, Ipv4SocketAddress};
-use wasip2::sockets::{instance_network, tcp_create_socket};
+use wasip2::sockets::{instance_network, ip_name_lookup, tcp_create_socket};
 
 pub fn sleep(milliseconds: u64) {
     monotonic_clock::subscribe_duration(milliseconds * 1_000_000).block();
+}
+
+/// With none of the SDK's copying, which would burn fuel.
+pub fn log(line: &str) {
+    adapter_sdk::bindings::coder_mcp_bridge::adapter::diagnostics::log(line);
+}
+
+/// Repeats a call that costs the host far more than the guest.
+pub fn call_for_ever(call: &str) {
+    let (network, name) = (instance_network::instance_network(), "x".repeat(4 << 20));
+    let ready = monotonic_clock::subscribe_duration(0);
+    let many = vec![&ready; 50_000];
+    loop {
+        match call {
+            "random" => drop(random::get_random_bytes(64 << 10)),
+            "lookup" => drop(ip_name_lookup::resolve_addresses(&network, &name)),
+            "poll" => drop(poll::poll(&many)),
+            _ => _ = monotonic_clock::now(),
+        }
+    }
+}
+
+pub fn random(bytes: u64) {
+    random::get_random_bytes(bytes);
 }
 
 pub fn print(line: &str) {

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use crate::{
-    Branch, BranchTarget, Compaction, Failure, Host, Inspection, Opened, Outcome, Probed,
-    ProcessExit, Result, RunId, Session, SessionQuery, SessionRequest, Source, StopScope, Turn,
-    Value,
+    Branch, BranchTarget, Compaction, Failure, Host, Inspection, ListedModel, ModelQuery, Opened,
+    Outcome, Probed, ProcessExit, Result, RunId, Session, SessionQuery, SessionRequest, Source,
+    StopScope, Turn, Value,
 };
 
 /// One connection to a backend. The WIT package's `action` says what each command must do.
@@ -28,8 +28,10 @@ pub trait Adapter: Sized + 'static {
 
     async fn probe(self: Rc<Self>) -> Result<Probed>;
 
+    /// [`Host::details`] has the rest of the request.
     async fn open(self: Rc<Self>, run: RunId, request: SessionRequest) -> Result<Opened>;
 
+    /// [`Host::take_attachments`] has the images that go with the text.
     async fn prompt(self: Rc<Self>, run: RunId, turn: Turn) -> Result<Outcome>;
 
     async fn stop(self: Rc<Self>, run: RunId, scope: StopScope) -> Result<()>;
@@ -75,7 +77,17 @@ pub trait Adapter: Sized + 'static {
         Err(Failure::cannot("compact a session"))
     }
 
+    /// Takes an action that the manifest's `guidance` lists, with the caller's arguments.
     async fn control(self: Rc<Self>, run: RunId, name: String, arguments: Value) -> Result<Value> {
+        Err(Failure::cannot(&format!("do {name}")))
+    }
+
+    async fn list_models(self: Rc<Self>, query: ModelQuery) -> Result<Vec<ListedModel>> {
+        Err(Failure::cannot("list its models"))
+    }
+
+    /// Takes a command that this version of the interface has no type for.
+    async fn other(self: Rc<Self>, run: Option<RunId>, name: String, data: Value) -> Result<Value> {
         Err(Failure::cannot(&format!("do {name}")))
     }
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use crate::bindings::coder_mcp_bridge::adapter::{details, reports};
 use crate::bindings::exports::coder_mcp_bridge::adapter::backend::{Guest, GuestConnection};
 use crate::{Adapter, Connection, Effect, Environment, Input};
 
@@ -19,7 +20,14 @@ impl<A: Adapter> GuestConnection for Component<A> {
     }
 
     fn handle(&self, now_ms: u64, input: Input) -> Vec<Effect> {
-        self.0.borrow_mut().handle(now_ms, input)
+        let mut connection = self.0.borrow_mut();
+        if matches!(input, Input::Command(_)) {
+            connection.set_wrapper(details::command_wrapper());
+            connection.set_detail(details::take_detail());
+        }
+        let effects = connection.handle(now_ms, input);
+        connection.take_notes().iter().for_each(|(position, note)| reports::tell(*position, note));
+        effects
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -12,13 +13,15 @@ use futures::task::LocalSpawnExt;
 
 use crate::calls::OnDrop;
 use crate::{
-    Calls, Decision, Effect, Entry, Environment, Event, Failure, FileContent, FileRange,
-    HttpRequest, HttpResponse, Operation, PermissionRequest, Process, ProcessExit, Product,
-    Program, Request, Result, RunId, Watched,
+    Attachment, Calls, Decision, Effect, Entry, Environment, Event, Failure, FileContent,
+    FileRange, HttpRequest, HttpResponse, Note, Operation, PermissionRequest, Process, ProcessExit,
+    Product, Program, Request, Result, RunId, SessionDetails, Source, Watched, Wrapper,
 };
 
 /// The least time between two `alive` events of a run.
 const ALIVE_INTERVAL_MS: u64 = 1000;
+/// How much of a program's output [`Host::output`] keeps.
+const MAX_OUTPUT_BYTES: usize = 8 << 20;
 
 /// A handle to the host, cheap to clone. Dropping one of its futures withdraws the request.
 #[derive(Clone)]
@@ -29,6 +32,12 @@ struct Inner {
     spawner: LocalSpawner,
     now_ms: Cell<u64>,
     effects: RefCell<Vec<Effect>>,
+    notes: RefCell<Vec<(u32, Note)>>,
+    wrapper: RefCell<Option<Wrapper>>,
+    details: RefCell<BTreeMap<RunId, Rc<SessionDetails>>>,
+    attachments: RefCell<BTreeMap<RunId, Vec<Attachment>>>,
+    /// While [`Host::output`] runs a program, what that has printed.
+    captured: RefCell<Option<String>>,
     requests: Calls<Result<Product>>,
     exit: Watched<Option<ProcessExit>>,
     last_unique: Cell<u64>,
@@ -53,6 +62,21 @@ impl Host {
         found.map(|(_, path)| path.as_str()).ok_or_else(missing)
     }
 
+    /// What the agent is to use as its shell, if the host has one for it.
+    pub fn wrapper(&self) -> Option<Wrapper> {
+        self.0.wrapper.borrow().clone()
+    }
+
+    /// What came with a run's `open`. It is kept until the run is released.
+    pub fn details(&self, run: RunId) -> Rc<SessionDetails> {
+        self.0.details.borrow().get(&run).cloned().unwrap_or_default()
+    }
+
+    /// The images that came with a run's latest `prompt`.
+    pub fn take_attachments(&self, run: RunId) -> Vec<Attachment> {
+        self.0.attachments.borrow_mut().remove(&run).unwrap_or_default()
+    }
+
     /// Milliseconds since the Unix epoch, as of the current input.
     pub fn now_ms(&self) -> u64 {
         self.0.now_ms.get()
@@ -63,6 +87,19 @@ impl Host {
         let count = self.0.last_unique.get() + 1;
         self.0.last_unique.set(count);
         format!("{}{count:06}", self.environment().nonce)
+    }
+
+    /// A version 4 UUID that no other call, on any connection, returns. It is no secret.
+    pub fn uuid(&self) -> String {
+        let seed = self.unique_id();
+        let [high, low] = [0u8, 1].map(|half| {
+            let mut hasher = DefaultHasher::new();
+            hasher.write_u8(half);
+            hasher.write(seed.as_bytes());
+            hasher.finish()
+        });
+        let hex = format!("{high:016x}{low:016x}");
+        format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..])
     }
 
     /// Adds a line to the bridge's log. Never pass it a key, or a frame that could hold one.
@@ -103,8 +140,24 @@ impl Host {
             extra: String::new(),
         };
         self.0.exit.update(Option::take);
+        self.0.captured.take();
         self.push(Effect::Spawn(process));
         Ok(())
+    }
+
+    /// Runs the program to its end, and gives the lines that it printed. The adapter sees neither
+    /// them nor the exit. The connection closes unless another process is spawned straight after.
+    pub async fn output(
+        &self,
+        cwd: &str,
+        arguments: impl IntoIterator<Item = impl Into<String>>,
+        variables: &[(&str, Option<&str>)],
+    ) -> Result<(Vec<String>, ProcessExit)> {
+        self.spawn(cwd, arguments, variables)?;
+        self.0.captured.replace(Some(String::new()));
+        let exit = self.exit().await;
+        let printed = self.0.captured.take().unwrap_or_default();
+        Ok((printed.lines().map(Into::into).collect(), exit))
     }
 
     pub fn write_line(&self, line: impl ToString) {
@@ -136,10 +189,7 @@ impl Host {
 
     /// Gives `work` this long. `None` when the time ran out.
     pub async fn within<T>(&self, milliseconds: u64, work: impl Future<Output = T>) -> Option<T> {
-        match select(pin!(work), pin!(self.sleep(milliseconds))).await {
-            Either::Left((result, _)) => Some(result),
-            Either::Right(_) => None,
-        }
+        unless(work, self.sleep(milliseconds)).await
     }
 
     /// A variable that the manifest grants, if it is set.
@@ -188,7 +238,18 @@ impl Host {
 
     /// Asks the host's policy. Whatever goes wrong is a denial, so `Other` is never returned.
     pub async fn ask(&self, request: PermissionRequest) -> Decision {
-        match self.request(Operation::Permission(request)).1.await {
+        self.ask_singled_out(request, None).await
+    }
+
+    /// As [`ask`](Self::ask), with the agent's own rule that singles this call out, if one does.
+    pub async fn ask_singled_out(
+        &self,
+        request: PermissionRequest,
+        rule: Option<String>,
+    ) -> Decision {
+        let (id, decision) = self.request(Operation::Permission(request));
+        rule.into_iter().for_each(|rule| self.tell(Note::SingledOut((id, rule))));
+        match decision.await {
             Ok(Product::Decision(decision)) if !matches!(decision, Decision::Other(_)) => decision,
             Ok(_) => Decision::Deny(wrong_product().message),
             Err(failure) => Decision::Deny(failure.message),
@@ -218,6 +279,11 @@ impl Host {
             spawner,
             now_ms: Cell::default(),
             effects: RefCell::default(),
+            notes: RefCell::default(),
+            wrapper: RefCell::default(),
+            details: RefCell::default(),
+            attachments: RefCell::default(),
+            captured: RefCell::default(),
             requests: Calls::default(),
             exit: Watched::default(),
             last_unique: Cell::default(),
@@ -233,6 +299,48 @@ impl Host {
         self.0.effects.take()
     }
 
+    pub(crate) fn tell(&self, note: Note) {
+        let position = self.0.effects.borrow().len() as u32;
+        self.0.notes.borrow_mut().push((position, note));
+    }
+
+    pub(crate) fn take_notes(&self) -> Vec<(u32, Note)> {
+        self.0.notes.take()
+    }
+
+    pub(crate) fn set_wrapper(&self, wrapper: Option<Wrapper>) {
+        self.0.wrapper.replace(wrapper);
+    }
+
+    pub(crate) fn set_details(&self, run: RunId, details: SessionDetails) {
+        self.0.details.borrow_mut().insert(run, Rc::new(details));
+    }
+
+    pub(crate) fn set_attachments(&self, run: RunId, attachments: Vec<Attachment>) {
+        self.0.attachments.borrow_mut().insert(run, attachments);
+    }
+
+    pub(crate) fn forget(&self, run: RunId) {
+        self.0.details.borrow_mut().remove(&run);
+        self.0.attachments.borrow_mut().remove(&run);
+    }
+
+    pub(crate) fn is_capturing(&self) -> bool {
+        self.0.captured.borrow().is_some()
+    }
+
+    /// Whether this frame is for [`Host::output`].
+    pub(crate) fn captures(&self, source: &Source, line: &str) -> bool {
+        let mut captured = self.0.captured.borrow_mut();
+        let Some(captured) = captured.as_mut().filter(|_| *source == Source::Stdout) else {
+            return false;
+        };
+        if captured.len() + line.len() < MAX_OUTPUT_BYTES {
+            captured.extend([line, "\n"]);
+        }
+        true
+    }
+
     pub(crate) fn set_time(&self, now_ms: u64) {
         self.0.now_ms.set(now_ms);
     }
@@ -243,6 +351,15 @@ impl Host {
 
     pub(crate) fn complete(&self, id: u64, result: Result<Product>) {
         self.0.requests.resolve(id, result);
+    }
+}
+
+/// The result of `work`, or `None` if `moot` comes first. What is left unfinished is dropped,
+/// which withdraws its requests.
+pub async fn unless<T>(work: impl Future<Output = T>, moot: impl Future) -> Option<T> {
+    match select(pin!(work), pin!(moot)).await {
+        Either::Left((result, _)) => Some(result),
+        Either::Right(_) => None,
     }
 }
 

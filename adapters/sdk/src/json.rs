@@ -1,13 +1,32 @@
-//! Lenient reading of a backend's JSON.
+//! Reading a backend's JSON.
+//!
+//! Read a frame into a struct that names only what is needed. The rest is then skipped without
+//! being stored, whereas a [`Value`] takes up to sixteen times the size of its text. So do serde's
+//! tagged enums and flattened fields: keep a part that may be large as a [`RawValue`].
 
 use serde::de::DeserializeOwned;
+pub use serde::de::IgnoredAny as Ignored;
+pub use serde_json::value::RawValue;
 
-use crate::Value;
+use crate::{Failure, Result, Value, text};
 
 /// Parses a frame. Half a surrogate pair, which JavaScript writes when it cuts a string, becomes
 /// U+FFFD. `None` for anything else that is not JSON of that shape.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
-    serde_json::from_str(text).ok().or_else(|| serde_json::from_str(&mend_surrogates(text)?).ok())
+    mended(text).ok()
+}
+
+/// As [`parse`], for JSON that must have this shape. The failure names `what`, and the field.
+pub fn read<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
+    mended(text).map_err(|error| {
+        let cause = text::excerpt(&error.to_string());
+        Failure::malformed(format!("{what} is not as this adapter knows it: {cause}"))
+    })
+}
+
+fn mended<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_str(text)
+        .or_else(|error| serde_json::from_str(&mend_surrogates(text).ok_or(error)?))
 }
 
 /// Reads a value of any shape without failing: what is missing or of another type is empty.

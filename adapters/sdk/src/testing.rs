@@ -1,9 +1,9 @@
 //! Drives an adapter in an ordinary `cargo test`, with the test playing both host and agent.
 
 use crate::{
-    Action, Adapter, Answer, Command, Connection, Effect, Environment, Event, Frame, Frames, Input,
-    Operation, ProcessExit, Product, Program, Request, Result, RunId, SessionRequest, Source, Turn,
-    Value, json,
+    Action, Adapter, Answer, Command, Connection, Detail, Effect, Environment, Event, Frame,
+    Frames, Input, Note, Operation, ProcessExit, Product, Program, Report, Request, Result, RunId,
+    SessionRequest, Source, Turn, Value, Wrapper, json,
 };
 
 /// The run that [`Harness::command`] speaks for.
@@ -12,6 +12,7 @@ pub const RUN: RunId = 1;
 /// An adapter, a clock, and the effects that the test has not yet taken.
 pub struct Harness<A> {
     pub effects: Vec<Effect>,
+    pub notes: Vec<Note>,
     pub now_ms: u64,
     connection: Connection<A>,
     last_command: u64,
@@ -26,11 +27,23 @@ impl<A: Adapter> Default for Harness<A> {
 impl<A: Adapter> Harness<A> {
     pub fn new(environment: Environment) -> Self {
         let connection = Connection::new(environment);
-        Self { effects: Vec::new(), now_ms: 1_800_000_000_000, connection, last_command: 0 }
+        let (effects, notes) = Default::default();
+        Self { effects, notes, now_ms: 1_800_000_000_000, connection, last_command: 0 }
     }
 
     pub fn input(&mut self, input: Input) {
         self.effects.extend(self.connection.handle(self.now_ms, input));
+        self.notes.extend(self.connection.take_notes().into_iter().map(|(_, note)| note));
+    }
+
+    pub fn set_wrapper(&mut self, wrapper: Wrapper) {
+        self.connection.set_wrapper(Some(wrapper));
+    }
+
+    /// Gives the next command its detail.
+    pub fn with(&mut self, detail: Detail) -> &mut Self {
+        self.connection.set_detail(Some(detail));
+        self
     }
 
     /// Sends a command of [`RUN`], and returns its id.
@@ -99,6 +112,14 @@ impl<A: Adapter> Harness<A> {
         })
     }
 
+    /// Takes the oldest timer. Completing it lets its time pass.
+    pub fn timer(&mut self) -> Option<u64> {
+        self.take(|effect| match effect {
+            Effect::Request(Request { id, operation: Operation::Sleep(_) }) => Some(*id),
+            _ => None,
+        })
+    }
+
     /// Takes every event.
     pub fn events(&mut self) -> Vec<Event> {
         let event = |effect: &Effect| match effect {
@@ -106,6 +127,16 @@ impl<A: Adapter> Harness<A> {
             _ => None,
         };
         std::iter::from_fn(|| self.take(event)).collect()
+    }
+
+    /// Takes every report.
+    pub fn reports(&mut self) -> Vec<Report> {
+        let reports = self.notes.extract_if(.., |note| matches!(note, Note::Report(_)));
+        let report = |note| match note {
+            Note::Report((_, report)) => Some(report),
+            _ => None,
+        };
+        reports.filter_map(report).collect()
     }
 }
 

@@ -1,8 +1,9 @@
 //! Short ways to make the interface's records.
 
 use crate::{
-    Access, Context, Ending, Event, Extension, Failure, FailureCode, HttpRequest, Model, Opened,
-    Outcome, PermissionRequest, Probed, RunId, ToolCall, ToolResult, Usage, Value,
+    Access, Context, Ending, Event, Extension, Failure, FailureCode, HttpRequest, ListedModel,
+    Model, ModelChoice, ModelFailure, Opened, Outcome, PermissionRequest, Probed, RunId,
+    SessionDetails, ToolCall, ToolResult, Usage, Value,
 };
 
 macro_rules! failures {
@@ -67,6 +68,45 @@ impl Probed {
 impl Model {
     pub fn new(provider: impl Into<String>, id: impl Into<String>) -> Self {
         Self { provider: provider.into(), id: id.into() }
+    }
+}
+
+impl ListedModel {
+    pub fn new(model: Model) -> Self {
+        Self {
+            model,
+            name: None,
+            is_default: false,
+            context_window: None,
+            thought_levels: Vec::new(),
+            takes_images: None,
+            extra: String::new(),
+        }
+    }
+}
+
+impl ModelChoice {
+    pub fn new(model: Option<Model>, thought_level: Option<String>) -> Self {
+        Self { model, thought_level, extra: String::new() }
+    }
+}
+
+impl ModelFailure {
+    /// One that will not be tried again.
+    pub fn new(message: impl Into<String>, http_status: Option<u16>) -> Self {
+        let message = message.into();
+        Self { message, http_status, retrying: false, retry_delay_ms: None, extra: String::new() }
+    }
+
+    pub fn retrying(self, retry_delay_ms: Option<u64>) -> Self {
+        Self { retrying: true, retry_delay_ms, ..self }
+    }
+}
+
+#[allow(clippy::derivable_impls)] // The type is generated.
+impl Default for SessionDetails {
+    fn default() -> Self {
+        Self { roots: Vec::new(), confinement: None, notice: None, extra: String::new() }
     }
 }
 
@@ -142,6 +182,21 @@ impl Usage {
     };
 
     pub fn add(&mut self, more: &Self) {
+        self.combine(more, u64::saturating_add);
+        if let Some(cost) = more.cost_usd {
+            *self.cost_usd.get_or_insert(0.0) += cost;
+        }
+    }
+
+    /// What these totals have grown by since an earlier reading.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let cost_usd = self.cost_usd.map(|now| (now - earlier.cost_usd.unwrap_or(0.0)).max(0.0));
+        let mut growth = Self { cost_usd, ..self.clone() };
+        growth.combine(earlier, u64::saturating_sub);
+        growth
+    }
+
+    fn combine(&mut self, more: &Self, operation: fn(u64, u64) -> u64) {
         for (total, more) in [
             (&mut self.total_tokens, more.total_tokens),
             (&mut self.input_tokens, more.input_tokens),
@@ -152,10 +207,7 @@ impl Usage {
             (&mut self.model_requests, more.model_requests),
             (&mut self.model_errors, more.model_errors),
         ] {
-            *total = total.saturating_add(more);
-        }
-        if let Some(cost) = more.cost_usd {
-            *self.cost_usd.get_or_insert(0.0) += cost;
+            *total = operation(*total, more);
         }
     }
 }

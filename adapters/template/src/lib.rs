@@ -5,19 +5,20 @@ use std::rc::Rc;
 
 use adapter_sdk::{
     Access, Adapter, Decision, Event, Host, Opened, Outcome, PermissionRequest, Probed, Result,
-    RunId, SessionRequest, Source, StopScope, Turn, Usage, Watched, json,
+    RunId, SessionRequest, Source, StopScope, Turn, Usage, Watched, json, version,
 };
 use serde::Deserialize;
 
 adapter_sdk::export!(Agent);
 
-/// A line of the agent's output.
+/// A line of the agent's output. Serde holds all of a line to find its tag, so where lines run
+/// to megabytes, read the tag first, and then a struct for that kind.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Frame {
     Ready(Greeting),
     Tool { id: String, path: String },
-    ToolDone { id: String, failed: bool },
+    ToolDone { id: String, failed: bool, output: String },
     Usage { input: u64, output: u64 },
     Done { text: String },
     Aborted,
@@ -61,10 +62,11 @@ impl Adapter for Agent {
             (_, None) => {}
             (Frame::Tool { id, path }, Some(run)) => {
                 self.host.emit(run, Event::tool_started(&id, "write", Some(path.clone())));
+                self.host.tool_input(run, &id, "write", &json!({"path": path}).to_string());
                 self.host.detach(self.clone().ask_to_write(run, path));
             }
-            (Frame::ToolDone { id, failed }, Some(run)) => {
-                self.host.emit(run, Event::tool_ended(&id, failed));
+            (Frame::ToolDone { id, failed, output }, Some(run)) => {
+                self.host.tool_ended(run, &id, failed, &output);
             }
             (Frame::Usage { input, output }, Some(run)) => self.count(run, input, output),
             (Frame::Done { text }, _) => self.end_turn(Outcome::succeeded(text)),
@@ -103,7 +105,9 @@ impl Adapter for Agent {
 impl Agent {
     async fn start(&self, cwd: &str, arguments: Vec<String>) -> Result<Greeting> {
         self.host.spawn(cwd, arguments, &[])?;
-        Ok(self.state.until(|state| state.greeting.clone()).await)
+        let greeting = self.state.until(|state| state.greeting.clone()).await;
+        version::known_major("agent.py", &greeting.version, &[1])?;
+        Ok(greeting)
     }
 
     /// The adapter only describes the request. The host's policy, or a person, decides.

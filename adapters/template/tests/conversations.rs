@@ -3,7 +3,7 @@
 use adapter::Agent;
 use adapter_sdk::testing::{Harness, session_request};
 use adapter_sdk::{
-    Access, Action, Answer, Decision, Opened, Operation, Outcome, Product, StopScope, json,
+    Access, Action, Answer, Decision, Opened, Operation, Outcome, Product, Report, StopScope, json,
 };
 
 /// An adapter in mid-turn, and the id of its `prompt` command.
@@ -37,6 +37,8 @@ fn the_host_decides_on_a_write_and_the_agent_hears_why() {
     harness.complete(request.id, Ok(Product::Decision(Decision::Deny("outside".into()))));
     let denial = json!({"type": "decision", "allow": false, "reason": "outside"});
     assert_eq!(harness.written(), Some(denial));
+    harness.line(json!({"type": "tool_done", "id": "t1", "failed": true, "output": "Refused"}));
+    assert!(matches!(harness.reports()[..], [Report::ToolInput(_), Report::ToolOutput(_)]));
 }
 
 #[test]
