@@ -1,36 +1,34 @@
 //! The adapter for the Agent Client Protocol, version 1: one agent process for each run.
 
+mod agent;
 mod calls;
 mod mcp;
 mod options;
 mod permissions;
-mod rpc;
+mod quirks;
 mod sessions;
 mod turn;
 mod updates;
+mod wire;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use adapter_sdk::json::Lenient;
+use adapter_sdk::rpc::Peer;
 use adapter_sdk::{
-    Adapter, Branch, BranchTarget, Context, Event, Failure, Host, Inspection, Model, Opened,
-    Outcome, Probed, Result, RunId, Session, SessionQuery, SessionRequest, Source, StopScope, Turn,
-    Usage, Value, Watched, json,
+    Adapter, Branch, BranchTarget, Context, Event, Failure, Host, Inspection, ListedModel, Model,
+    ModelChoice, ModelQuery, Opened, Outcome, Probed, Result, RunId, Session, SessionQuery,
+    SessionRequest, Source, StopScope, Turn, Usage, Watched, json,
 };
 
-use crate::rpc::Rpc;
 use crate::turn::Progress;
+use crate::wire::Agent;
 
 adapter_sdk::export!(Acp);
 
-const PROTOCOL_VERSION: u64 = 1;
-/// How long an agent gets to store its session before it is ended.
-const CLOSE_MS: u64 = 1000;
-
 pub struct Acp {
     host: Host,
-    rpc: Rpc,
+    rpc: Peer,
     run: OnceCell<Run>,
     state: Watched<State>,
 }
@@ -53,82 +51,87 @@ struct State {
     /// What the session had cost before this run, if that is known.
     earlier_cost_usd: Option<f64>,
     context: Option<Context>,
-}
-
-/// The agent's answer to `initialize`.
-struct Agent(Value);
-
-impl Agent {
-    fn has(&self, session_method: &str) -> bool {
-        self.capabilities()["sessionCapabilities"][session_method].is_object()
-    }
-
-    fn loads_sessions(&self) -> bool {
-        self.capabilities()["loadSession"] == true
-    }
-
-    fn capabilities(&self) -> &Value {
-        &self.0["agentCapabilities"]
-    }
+    /// For the first prompt, as ACP has no system prompt.
+    notice: Option<String>,
+    has_warned: bool,
 }
 
 impl Adapter for Acp {
     fn new(host: Host) -> Self {
-        Self { rpc: Rpc::new(host.clone()), host, run: OnceCell::new(), state: Watched::default() }
+        Self { rpc: Peer::new(host.clone()), host, run: OnceCell::new(), state: Watched::default() }
     }
 
     fn frame(self: &Rc<Self>, _: &Source, text: &str) {
-        let Some(message) = json::parse::<Value>(text) else { return };
-        // Both sides number their own requests, so only `method` tells a request from a response.
-        match (message["method"].as_str(), message.get("id")) {
-            (None, _) => self.rpc.take_response(&message),
-            (Some("session/update"), None) => self.take_update(&message["params"]),
-            (Some("session/request_permission"), Some(_)) => self.take_permission_request(message),
-            (Some(_), Some(id)) => self.rpc.refuse(id),
-            (Some(_), None) => {}
+        let Some(incoming) = self.rpc.take(text) else { return };
+        match (incoming.method.as_str(), &incoming.id) {
+            ("session/update", None) => {
+                if let Err(failure) = incoming.params().and_then(|it| self.take_update(&it)) {
+                    self.warn_once(&failure.message);
+                }
+            }
+            ("session/request_permission", Some(id)) => {
+                self.take_permission_request(id.clone(), incoming.params().ok());
+            }
+            (_, Some(id)) => self.rpc.refuse(id),
+            (_, None) => {}
         }
     }
 
     fn oversized(self: &Rc<Self>, _: &Source, head: &str) {
-        self.rpc.take_oversized(head);
+        // An update may name its kind only after its content.
+        if self.rpc.take_oversized(head).is_some() && !head.contains("\"tool") {
+            self.update_turn(|turn| turn.is_cut = true);
+        }
     }
 
     async fn probe(self: Rc<Self>) -> Result<Probed> {
         let agent = self.start_aside().await?;
-        let resumes = agent.has("resume") || agent.loads_sessions();
+        let resumes = agent.sessions().resume.is_some() || agent.agent_capabilities.load_session;
         let capabilities = json!({
-            "branch": resumes && agent.has("fork"),
+            "branch": resumes && agent.sessions().fork.is_some(),
             "resume": resumes,
-            "listSessions": agent.has("list"),
+            "listSessions": agent.sessions().list.is_some(),
+            "attachments": agent.agent_capabilities.prompt_capabilities.image,
         });
-        let version = agent.0["agentInfo"]["version"].some_text();
+        let version = agent.agent_info.and_then(|info| info.version);
         Ok(Probed { capabilities: capabilities.to_string(), ..Probed::new(version) })
     }
 
+    async fn list_models(self: Rc<Self>, _: ModelQuery) -> Result<Vec<ListedModel>> {
+        let models = self.sample_session().await?.listed_models(&self.host.environment().backend);
+        match models.is_empty() {
+            true => Err(Failure::unsupported("this agent offers no choice of model")),
+            false => Ok(models),
+        }
+    }
+
     async fn list_sessions(self: Rc<Self>, query: SessionQuery) -> Result<Vec<Session>> {
-        let agent = self.start_aside().await?;
-        let mut sessions = sessions::list(&self.rpc, &agent, query.cwd.as_deref()).await?;
+        let mut sessions = self.stored_sessions(query.cwd.as_deref()).await?;
         sessions.truncate(query.limit as usize);
         Ok(sessions)
     }
 
     async fn find_session(self: Rc<Self>, thread_id: String) -> Result<Session> {
-        let agent = self.start_aside().await?;
-        let sessions = sessions::list(&self.rpc, &agent, None).await?;
+        let sessions = self.stored_sessions(None).await?;
         // Some agents list only the sessions of their own directory, so absence proves nothing.
         let unlisted = || Failure::unsupported(format!("the agent does not list {thread_id}"));
         sessions.into_iter().find(|session| session.thread_id == thread_id).ok_or_else(unlisted)
     }
 
     async fn open(self: Rc<Self>, id: RunId, request: SessionRequest) -> Result<Opened> {
-        let agent = self.start(&request.cwd).await?;
-        let (session_id, offered) = sessions::open(&self.rpc, &agent, &request).await?;
-        let backend = &self.host.environment().backend;
-        let options = options::apply(&self.rpc, &session_id, offered, &request).await?;
-        let (model, thought_level) = (options.model(backend), options.thought_level());
-        if request.thread_id.is_none() {
-            self.state.update(|state| state.earlier_cost_usd = Some(0.0));
+        let (agent, details) = (self.start(&request.cwd).await?, self.host.details(id));
+        let (session_id, mut offered) = self.open_session(&agent, &request, &details.roots).await?;
+        if !request.maintenance {
+            self.apply_options(&agent, &session_id, &mut offered, &request).await?;
         }
+        let ModelChoice { model, thought_level, .. } =
+            offered.choice(&self.host.environment().backend);
+        self.state.update(|state| {
+            state.notice.clone_from(&details.notice);
+            if request.thread_id.is_none() {
+                state.earlier_cost_usd = Some(0.0);
+            }
+        });
         let opened = Opened { model: model.clone(), thought_level, ..Opened::new(&session_id) };
         let read_only_tools = mcp::read_only_tools(&request.mcp_servers);
         let run = Run { id, session_id, cwd: request.cwd, agent, model, read_only_tools };
@@ -136,8 +139,8 @@ impl Adapter for Acp {
         Ok(opened)
     }
 
-    async fn prompt(self: Rc<Self>, _: RunId, turn: Turn) -> Result<Outcome> {
-        self.take_turn(self.run()?, turn.text).await
+    async fn prompt(self: Rc<Self>, id: RunId, turn: Turn) -> Result<Outcome> {
+        self.take_turn(self.run()?, turn.text, self.host.take_attachments(id)).await
     }
 
     async fn stop(self: Rc<Self>, _: RunId, _: StopScope) -> Result<()> {
@@ -156,41 +159,23 @@ impl Adapter for Acp {
     }
 
     async fn branch(self: Rc<Self>, _: RunId, target: BranchTarget) -> Result<Branch> {
-        sessions::fork(&self.rpc, self.run()?, &target).await
+        self.fork(self.run()?, &target).await
     }
 
     async fn release(self: Rc<Self>, _: RunId) -> Result<()> {
-        if let Some(run) = self.run.get().filter(|run| run.agent.has("close")) {
-            let closed = self.rpc.call("session/close", json!({"sessionId": run.session_id}));
-            self.host.within(CLOSE_MS, closed).await;
+        if let Some(run) = self.run.get() {
+            self.close_session(&run.agent, &run.session_id).await;
         }
         Ok(())
     }
 }
 
 impl Acp {
-    async fn start(&self, cwd: &str) -> Result<Agent> {
-        self.host.spawn(cwd, Vec::<String>::new(), &[])?;
-        let parameters = json!({
-            "protocolVersion": PROTOCOL_VERSION,
-            "clientInfo": {"name": "coder-mcp-bridge", "version": env!("CARGO_PKG_VERSION")},
-            "clientCapabilities": {
-                "fs": {"readTextFile": false, "writeTextFile": false},
-                "terminal": false,
-            },
-        });
-        let answer = self.rpc.call("initialize", parameters).await?;
-        match &answer["protocolVersion"] {
-            version if version == PROTOCOL_VERSION => Ok(Agent(answer)),
-            version => Err(Failure::unavailable(format!(
-                "the agent speaks ACP version {version}, and the bridge only {PROTOCOL_VERSION}"
-            ))),
+    fn warn_once(&self, warning: &str) {
+        let has_warned = |state: &mut State| std::mem::replace(&mut state.has_warned, true);
+        if let Some(run) = self.run.get().filter(|_| !self.state.update(has_warned)) {
+            self.host.warn(run.id, warning);
         }
-    }
-
-    /// Starts the agent where no project's configuration can load.
-    async fn start_aside(&self) -> Result<Agent> {
-        self.start(&self.host.environment().data_directory).await
     }
 
     fn run(&self) -> Result<&Run> {

@@ -1,26 +1,35 @@
 //! A run's MCP servers, in ACP's terms.
 
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Failure, McpServer, Result, Value, json};
+use std::collections::BTreeMap;
 
-use crate::Agent;
+use adapter_sdk::{Failure, McpServer, Result, Value, json, paths};
 
-pub fn describe(server: &McpServer, agent: &Agent) -> Result<Value> {
-    let (name, entry) = (&server.name, json::parse::<Value>(&server.entry).unwrap_or_default());
+use crate::wire::Agent;
+
+pub fn describe(server: &McpServer, agent: &Agent, cwd: &str) -> Result<Value> {
+    let (name, mut entry) = (&server.name, server.resolved()?);
     let refusal = |cause: &str| Failure::unsupported(format!("MCP server {name}: {cause}"));
-    if let Some(key) = ["cwd", "timeout"].iter().find(|key| !entry[key].is_null()) {
+    let unportable = [("cwd", entry.cwd.is_some()), ("timeout", entry.timeout.is_some())];
+    if let Some((key, _)) = unportable.iter().find(|(_, is_set)| *is_set) {
         return Err(refusal(&format!("ACP cannot pass on its `{key}`, so remove that")));
     }
-    if entry["url"].is_null() {
-        let (command, arguments) = (&entry["command"], entry["args"].items());
-        let variables = pairs(&entry["env"]);
-        return Ok(json!({"name": name, "command": command, "args": arguments, "env": variables}));
-    }
-    if agent.capabilities()["mcpCapabilities"]["http"] != true {
+    let Some(url) = entry.url else {
+        // The protocol wants an absolute path.
+        let command = match entry.command.unwrap_or_default() {
+            path if path.contains(['/', '\\']) => paths::join(cwd, &path),
+            name if cwd.starts_with('/') => {
+                entry.args.insert(0, name);
+                "/usr/bin/env".into()
+            }
+            name_on_windows => name_on_windows,
+        };
+        let variables = pairs(&entry.env);
+        return Ok(json!({"name": name, "command": command, "args": entry.args, "env": variables}));
+    };
+    if !agent.agent_capabilities.mcp_capabilities.http {
         return Err(refusal("this agent takes only stdio servers"));
     }
-    let headers = pairs(&entry["headers"]);
-    Ok(json!({"type": "http", "name": name, "url": entry["url"], "headers": headers}))
+    Ok(json!({"type": "http", "name": name, "url": url, "headers": pairs(&entry.headers)}))
 }
 
 /// ACP does not say how an agent names a server's tools. These are the ways in use.
@@ -38,7 +47,6 @@ pub fn read_only_tools(servers: &[McpServer]) -> Vec<String> {
     names
 }
 
-fn pairs(object: &Value) -> Vec<Value> {
-    let fields = object.as_object().into_iter().flatten();
-    fields.map(|(name, value)| json!({"name": name, "value": value})).collect()
+fn pairs(fields: &BTreeMap<String, String>) -> Vec<Value> {
+    fields.iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
 }

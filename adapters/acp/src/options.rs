@@ -1,71 +1,107 @@
-//! Chooses the session's model and thought level from what the agent offers.
+//! Chooses the session's mode, model and thought level from what the agent offers.
 
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Failure, Model, Result, SessionRequest, Value, json};
+use adapter_sdk::json::Ignored;
+use adapter_sdk::{Failure, ListedModel, Model, ModelChoice, Result, SessionRequest, json};
 
-use crate::rpc::Rpc;
+use crate::wire::{Agent, ConfigOption, Offered, OldOption};
+use crate::{Acp, quirks};
 
 /// How many values an error offers in place of a wrong one.
 const SUGGESTIONS: usize = 30;
+const MODE: &str = "ACP_MODE";
 
-/// The response that opened the session, kept up to date. Agents that predate `configOptions`
-/// have `models` in it.
-pub struct Options(Value);
+impl Acp {
+    pub(crate) async fn apply_options(
+        &self,
+        agent: &Agent,
+        session_id: &str,
+        offered: &mut Offered,
+        request: &SessionRequest,
+    ) -> Result<()> {
+        let is_offered =
+            |mode: &&str| offered.values("mode").iter().any(|(value, _)| value == mode);
+        let usual = quirks::asking_mode(agent).filter(is_offered).map(Into::into);
+        if let Some(mode) = self.host.variable(MODE).await.or(usual) {
+            let value = offered.pick("mode", &[mode], Failure::invalid)?;
+            self.set_option(session_id, offered, "mode", value).await?;
+        }
+        // The model comes before the level, as the levels depend on it.
+        if let Some(Model { provider, id }) = &request.model {
+            let names = [format!("{provider}/{id}"), id.clone()];
+            let value = offered.pick("model", &names, Failure::model_not_ready)?;
+            self.set_option(session_id, offered, "model", value).await?;
+        }
+        if let Some(level) = request.thought_level.clone() {
+            let value = offered.pick("thought_level", &[level], Failure::invalid)?;
+            self.set_option(session_id, offered, "thought_level", value).await?;
+        }
+        Ok(())
+    }
 
-pub async fn apply(
-    rpc: &Rpc,
-    session_id: &str,
-    offered: Value,
-    request: &SessionRequest,
-) -> Result<Options> {
-    let mut options = Options(offered);
-    // The model comes first, as the levels depend on it.
-    if let Some(Model { provider, id }) = request.model.as_ref().filter(|_| !request.maintenance) {
-        let names = [format!("{provider}/{id}"), id.clone()];
-        let value = options.pick("model", &names, Failure::model_not_ready)?;
-        options.set(rpc, session_id, "model", &value).await?;
+    async fn set_option(
+        &self,
+        session_id: &str,
+        offered: &mut Offered,
+        category: &str,
+        value: String,
+    ) -> Result<()> {
+        if let Some(option) = offered.option(category) {
+            let change = json!({"sessionId": session_id, "configId": option.id, "value": value});
+            let changed: Offered = self.rpc.call("session/set_config_option", change).await?;
+            offered.config_options = changed.config_options;
+            return Ok(());
+        }
+        let change = json!({"sessionId": session_id, format!("{category}Id"): value});
+        self.rpc.call::<Ignored>(&format!("session/set_{category}"), change).await?;
+        if let Some(models) = offered.models.as_mut().filter(|_| category == "model") {
+            models.current = Some(value);
+        }
+        Ok(())
     }
-    if let Some(level) = request.thought_level.clone().filter(|_| !request.maintenance) {
-        let value = options.pick("thought_level", &[level], Failure::invalid)?;
-        options.set(rpc, session_id, "thought_level", &value).await?;
-    }
-    Ok(options)
 }
 
-impl Options {
-    /// A model that is named without its provider is said to be the backend's.
-    pub fn model(&self, backend: &str) -> Option<Model> {
-        let current = self.option("model").map(|option| &option["currentValue"]);
-        let name = current.unwrap_or(&self.0["models"]["currentModelId"]).as_str()?;
-        let (provider, id) = name.split_once('/').unwrap_or((backend, name));
-        Some(Model::new(provider, id))
+impl Offered {
+    pub fn choice(&self, backend: &str) -> ModelChoice {
+        let model = self.current("model").map(|name| model(name, backend));
+        ModelChoice::new(model, self.current("thought_level").map(Into::into))
     }
 
-    pub fn thought_level(&self) -> Option<String> {
-        self.option("thought_level")?["currentValue"].some_text()
+    pub fn listed_models(&self, backend: &str) -> Vec<ListedModel> {
+        let listed = |(value, name): (&str, Option<&str>)| ListedModel {
+            name: name.map(Into::into),
+            is_default: self.current("model") == Some(value),
+            ..ListedModel::new(model(value, backend))
+        };
+        self.values("model").into_iter().map(listed).collect()
     }
 
-    fn option(&self, category: &str) -> Option<&Value> {
-        self.0["configOptions"].items().iter().find(|option| option["category"] == category)
+    fn option(&self, category: &str) -> Option<&ConfigOption> {
+        self.config_options.iter().flatten().find(|it| it.category.as_deref() == Some(category))
     }
 
-    fn values(&self, category: &str) -> Vec<&str> {
-        match self.option(category) {
-            Some(option) => {
-                let choices = option["options"].items();
-                let grouped = choices.iter().flat_map(|group| group["options"].items());
-                choices
-                    .iter()
-                    .chain(grouped)
-                    .filter_map(|choice| choice["value"].as_str())
-                    .collect()
-            }
-            None if category == "model" => {
-                let models = self.0["models"]["availableModels"].items();
-                models.iter().filter_map(|model| model["modelId"].as_str()).collect()
-            }
-            None => Vec::new(),
+    fn old_option(&self, category: &str) -> Option<&OldOption> {
+        match category {
+            "model" => self.models.as_ref(),
+            "mode" => self.modes.as_ref(),
+            _ => None,
         }
+    }
+
+    fn current(&self, category: &str) -> Option<&str> {
+        match self.option(category) {
+            Some(option) => option.current_value.as_str(),
+            None => self.old_option(category)?.current.as_deref(),
+        }
+    }
+
+    /// Each with its name for people.
+    fn values(&self, category: &str) -> Vec<(&str, Option<&str>)> {
+        let Some(ConfigOption { options, .. }) = self.option(category) else {
+            let available = self.old_option(category).into_iter().flat_map(|old| &old.available);
+            return available.map(|it| (&*it.id, it.name.as_deref())).collect();
+        };
+        let choices = options.iter().chain(options.iter().flat_map(|group| &group.options));
+        choices.filter_map(|it| Some((it.value.as_deref()?, it.name.as_deref()))).collect()
     }
 
     /// The first of the names that the agent offers.
@@ -75,7 +111,8 @@ impl Options {
         names: &[String],
         wrong: fn(String) -> Failure,
     ) -> Result<String> {
-        let (values, what) = (self.values(category), category.replace('_', " "));
+        let values: Vec<&str> = self.values(category).into_iter().map(|(value, _)| value).collect();
+        let what = category.replace('_', " ");
         if values.is_empty() {
             return Err(Failure::unsupported(format!("this agent offers no choice of {what}")));
         }
@@ -85,23 +122,10 @@ impl Options {
             wrong(format!("the agent has no {what} {name}: choose from {choices}"))
         })
     }
+}
 
-    async fn set(
-        &mut self,
-        rpc: &Rpc,
-        session_id: &str,
-        category: &str,
-        value: &str,
-    ) -> Result<()> {
-        let Some(option) = self.option(category) else {
-            rpc.call("session/set_model", json!({"sessionId": session_id, "modelId": value}))
-                .await?;
-            self.0["models"]["currentModelId"] = value.into();
-            return Ok(());
-        };
-        let parameters = json!({"sessionId": session_id, "configId": option["id"], "value": value});
-        let changed = rpc.call("session/set_config_option", parameters).await?;
-        self.0["configOptions"] = changed["configOptions"].clone();
-        Ok(())
-    }
+/// A model that is named without its provider is said to be the backend's.
+fn model(name: &str, backend: &str) -> Model {
+    let (provider, id) = name.split_once('/').unwrap_or((backend, name));
+    Model::new(provider, id)
 }

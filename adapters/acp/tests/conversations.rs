@@ -14,6 +14,30 @@ fn respond(host: &mut Host, method: &str, result: Value) -> Value {
     request["params"].clone()
 }
 
+/// The time passes in which the end of a message could still come.
+fn fall_quiet(host: &mut Host) {
+    while let Some(timer) = host.timer() {
+        host.complete(timer, Ok(Product::Done));
+    }
+}
+
+/// Answers a request for a variable.
+fn variable(host: &mut Host, value: Option<&str>) {
+    let request = host.request().expect("a variable is asked for").id;
+    let value = value.map(|value| Product::Text(value.into()));
+    host.complete(request, value.ok_or(Failure::not_found("unset")));
+}
+
+fn outcome(host: &mut Host, prompt: u64) -> Outcome {
+    fall_quiet(host);
+    let Some(Ok(Answer::Outcome(outcome))) = host.answer(prompt) else { panic!("no outcome") };
+    outcome
+}
+
+fn end_turn(host: &mut Host) {
+    host.line(json!({"id": 3, "result": {"stopReason": "end_turn"}}));
+}
+
 fn initialize(host: &mut Host, capabilities: Value) {
     respond(host, "initialize", json!({"protocolVersion": 1, "agentCapabilities": capabilities}));
 }
@@ -40,6 +64,7 @@ fn prompted() -> (Host, u64) {
     host.command(Action::Open(session_request()));
     initialize(&mut host, json!({}));
     respond(&mut host, "session/new", json!({"sessionId": "s"}));
+    variable(&mut host, None);
     let prompt = host.prompt(" /compact");
     let sent = host.written().expect("a prompt");
     assert_eq!(sent["params"]["prompt"][0]["text"], "\u{200b} /compact");
@@ -63,6 +88,12 @@ fn requests_are_described_by_what_they_could_do() {
         ),
         (json!({"kind": "delete", "title": "Tidy up"}), Access::Execute("Tidy up".into())),
         (json!({"kind": "execute", "rawInput": {"command": "ls"}}), Access::Execute("ls".into())),
+        (json!({"kind": "search", "rawInput": {"path": "/a"}}), Access::Read(paths(&["/a"]))),
+        (
+            json!({"kind": "search", "rawInput": {"pattern": "/a/*"}}),
+            Access::Read(paths(&["/a/*"])),
+        ),
+        (json!({"kind": "search", "rawInput": {"pattern": "/a/.*"}}), Access::Tool(true)),
         (json!({"kind": "fetch"}), Access::Tool(false)),
         (json!(null), Access::Tool(false)),
     ] {
@@ -84,12 +115,13 @@ fn a_turn_that_a_denial_ends_goes_on_with_the_reason() {
     let request = host.request().unwrap().id;
     host.complete(request, Ok(Product::Decision(Decision::Deny("not today".into()))));
     assert_eq!(host.written().unwrap()["result"]["outcome"]["optionId"], "reject_once");
-    host.line(json!({"id": 3, "result": {"stopReason": "end_turn"}}));
+    end_turn(&mut host);
+    fall_quiet(&mut host);
     say(&mut host, "Then ");
     say(&mut host, "no.");
     let told = respond(&mut host, "session/prompt", json!({"stopReason": "end_turn"}));
     assert!(told.to_string().contains("not today"));
-    assert_eq!(host.answer(prompt), Some(Ok(Answer::Outcome(Outcome::succeeded("Then no.")))));
+    assert_eq!(outcome(&mut host, prompt), Outcome::succeeded("Then no."));
     assert!(host.events().contains(&Event::tool_ended("c", true)));
 }
 
@@ -101,7 +133,7 @@ fn a_stop_settles_open_requests_and_is_no_success() {
     assert_eq!(host.written().unwrap()["method"], "session/cancel");
     assert_eq!(host.written().unwrap()["result"]["outcome"], json!({"outcome": "cancelled"}));
     assert_eq!(host.answer(stop), None);
-    host.line(json!({"id": 3, "result": {"stopReason": "end_turn"}}));
+    end_turn(&mut host);
     assert_eq!(host.answer(prompt), Some(Ok(Answer::Outcome(Outcome::stopped()))));
     assert_eq!(host.answer(stop), Some(Ok(Answer::Done)));
 }
@@ -111,8 +143,7 @@ fn only_the_end_of_a_turn_is_a_success() {
     for reason in [json!("max_tokens"), json!("refusal"), json!("cancelled"), json!(null)] {
         let (mut host, prompt) = prompted();
         host.line(json!({"id": 3, "result": {"stopReason": reason}}));
-        let Some(Ok(Answer::Outcome(outcome))) = host.answer(prompt) else { panic!("no outcome") };
-        assert!(matches!(outcome.ending, Ending::Failed(_)), "{reason}");
+        assert!(matches!(outcome(&mut host, prompt).ending, Ending::Failed(_)), "{reason}");
     }
 }
 
@@ -125,11 +156,11 @@ fn replayed_history_is_not_this_runs_answer_or_cost() {
     say(&mut host, "old");
     update(&mut host, spent(2.0));
     respond(&mut host, "session/load", Value::Null);
+    variable(&mut host, None);
     let prompt = host.prompt("go");
     update(&mut host, spent(2.5));
     respond(&mut host, "session/prompt", json!({"stopReason": "end_turn"}));
-    let silent = Outcome::new(Ending::Succeeded, None);
-    assert_eq!(host.answer(prompt), Some(Ok(Answer::Outcome(silent))));
+    assert_eq!(outcome(&mut host, prompt), Outcome::new(Ending::Succeeded, None));
     let usage = Usage { model_requests: 1, cost_usd: Some(0.5), ..Usage::NONE };
     assert_eq!(host.events().last(), Some(&Event::Usage(usage)));
 }
@@ -181,4 +212,102 @@ fn nobody_waits_for_an_unknown_or_oversized_request() {
         let refusal = host.written().unwrap();
         assert_eq!((&refusal["id"], &refusal["error"]["code"]), (&id, &json!(-32601)));
     }
+}
+
+#[test]
+fn a_chunk_just_after_the_response_is_part_of_the_answer() {
+    let (mut host, prompt) = prompted();
+    say(&mut host, "do");
+    end_turn(&mut host);
+    say(&mut host, " not");
+    let timer = host.timer().unwrap();
+    host.complete(timer, Ok(Product::Done));
+    say(&mut host, " merge");
+    host.exit(0);
+    assert_eq!(outcome(&mut host, prompt), Outcome::succeeded("do not merge"));
+}
+
+#[test]
+fn an_answer_that_is_cut_or_missing_is_not_passed_off_as_one() {
+    let (mut host, prompt) = prompted();
+    say(&mut host, "do");
+    let head = r#"{"method":"session/update","params":{"update":{"content":{"text":" n"#.into();
+    host.input(Input::Frames(Frames {
+        source: Source::Stdout,
+        frames: vec![Frame::Oversized(head)],
+    }));
+    end_turn(&mut host);
+    assert!(matches!(outcome(&mut host, prompt).ending, Ending::Failed(_)));
+
+    let (mut host, prompt) = prompted();
+    say(&mut host, "I will look.");
+    update(&mut host, json!({"sessionUpdate": "tool_call", "status": "completed"}));
+    end_turn(&mut host);
+    assert_eq!(outcome(&mut host, prompt), Outcome::new(Ending::Succeeded, None));
+}
+
+#[test]
+fn the_cause_of_an_internal_error_is_kept() {
+    let (mut host, prompt) = prompted();
+    let error =
+        json!({"code": -32603, "message": "Internal error", "data": {"message": "429 full"}});
+    host.line(json!({"id": 3, "error": error}));
+    assert_eq!(outcome(&mut host, prompt), Outcome::failed("Internal error: 429 full"));
+    let failure = ModelFailure::new("Internal error: 429 full", Some(429));
+    assert_eq!(host.reports(), [Report::ModelFailure(failure)]);
+}
+
+#[test]
+fn a_call_is_transcribed_and_one_that_never_asked_is_reported() {
+    let (mut host, _) = prompted();
+    update(&mut host, json!({"sessionUpdate": "agent_thought_chunk", "content": {"text": "hm"}}));
+    for change in [
+        json!({"sessionUpdate": "tool_call", "title": "write", "kind": "edit", "rawInput": {}}),
+        json!({"status": "in_progress", "rawInput": {"to": "a"}, "locations": [{"path": "a"}]}),
+        json!({"status": "completed", "content": [{"content": {"text": "written"}}]}),
+    ] {
+        let mut call = json!({"sessionUpdate": "tool_call_update", "toolCallId": "c"});
+        call.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        update(&mut host, call);
+    }
+    let reports = host.reports();
+    let [
+        Report::Reasoning(thought),
+        Report::ToolInput(input),
+        Report::ToolOutput(output),
+        Report::Unasked(call),
+    ] = &reports[..]
+    else {
+        panic!("{reports:?}");
+    };
+    assert_eq!([thought, &input.arguments, &output.text], ["hm", r#"{"to":"a"}"#, "written"]);
+    assert_eq!(call.access, Access::Write(vec!["a".into()]));
+}
+
+#[test]
+fn a_session_gets_its_writable_roots_a_sign_in_and_a_mode() {
+    let roots = [("/workspace", true), ("/more", true), ("/specs", false)]
+        .map(|(path, writable)| Root { path: path.into(), writable });
+    let details =
+        SessionDetails { roots: roots.into(), notice: Some("Mind.".into()), ..Default::default() };
+    let entry = json!({"command": "node", "args": ["a.js"]}).to_string();
+    let mcp_servers = vec![McpServer { name: "m".into(), entry, read_only_tools: Vec::new() }];
+    let mut host = Host::default();
+    host.with(Detail::Session(details))
+        .command(Action::Open(SessionRequest { mcp_servers, ..session_request() }));
+    initialize(&mut host, json!({"sessionCapabilities": {"additionalDirectories": {}}}));
+    let refused = host.written().unwrap();
+    host.line(json!({"id": refused["id"], "error": {"code": -32000, "message": "sign in"}}));
+    variable(&mut host, Some("key"));
+    assert_eq!(respond(&mut host, "authenticate", json!({})), json!({"methodId": "key"}));
+    let modes = json!({"currentModeId": "auto", "availableModes": [{"id": "auto"}, {"id": "ask"}]});
+    let asked = respond(&mut host, "session/new", json!({"sessionId": "s", "modes": modes}));
+    assert_eq!(asked["additionalDirectories"], json!(["/more"]));
+    let server =
+        json!({"name": "m", "command": "/usr/bin/env", "args": ["node", "a.js"], "env": []});
+    assert_eq!(asked["mcpServers"], json!([server]));
+    variable(&mut host, Some("ask"));
+    assert_eq!(respond(&mut host, "session/set_mode", json!({}))["modeId"], "ask");
+    host.prompt("go");
+    assert_eq!(host.written().unwrap()["params"]["prompt"][0]["text"], "Mind.\n\n");
 }

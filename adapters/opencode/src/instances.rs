@@ -1,16 +1,15 @@
 //! When the server's instance for a directory is thrown away.
 //!
-//! The host ends the processes that a run leaves in its directory, the instance's language servers
-//! and MCP servers among them. OpenCode does not start those again, but a new instance does.
+//! Its language servers and MCP servers may have died since its last run, or sit in a worktree that
+//! has been made anew. OpenCode does not start those again, but a new instance does.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use adapter_sdk::futures::future::try_join;
-use adapter_sdk::{Once, Result, Value, Watched, json};
+use adapter_sdk::{Once, Watched};
 
-use crate::api::Api;
+use crate::api::{Api, Major};
 
 /// Each one holds file watchers and perhaps processes, and every worktree is another directory.
 const MAX_IDLE_INSTANCES: usize = 16;
@@ -44,7 +43,9 @@ impl Instances {
         let (instance, disposing) = (api.clone(), self.disposing.clone());
         let prepare = async move {
             disposing.until(|all| (!all.contains(&instance.directory)).then_some(())).await;
-            if used_before && has_processes(&instance).await.unwrap_or(true) {
+            if used_before
+                && per_major!(instance.major, has_processes(&instance).await).unwrap_or(true)
+            {
                 disposing.update(|all| all.insert(instance.directory.clone()));
                 dispose(instance, disposing).await;
             }
@@ -71,21 +72,16 @@ impl Instances {
         for directory in idle.iter().rev().skip(MAX_IDLE_INSTANCES) {
             self.forget(directory);
             self.disposing.update(|all| all.insert(directory.clone()));
-            api.host.detach(dispose(Api::new(&api.host, directory), self.disposing.clone()));
+            api.host
+                .detach(dispose(Api::new(&api.host, api.major, directory), self.disposing.clone()));
         }
     }
 }
 
-async fn has_processes(api: &Api) -> Result<bool> {
-    let (language_servers, mcp_servers): (Value, Value) =
-        try_join(api.get("/lsp"), api.confidential().get("/mcp")).await?;
-    Ok(language_servers != json!([]) || mcp_servers != json!({}))
-}
-
-/// The server answers first, and says in an event when it is done.
+/// OpenCode 1 answers first, and says in an event when it is done.
 async fn dispose(api: Api, disposing: Rc<Watched<BTreeSet<String>>>) {
     let dispose = async {
-        if api.post("/instance/dispose", &json!({})).await.is_ok() {
+        if per_major!(api.major, dispose(&api).await).is_ok() && api.major == Major::One {
             disposing.until(|all| (!all.contains(&api.directory)).then_some(())).await;
         }
     };

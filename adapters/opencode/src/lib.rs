@@ -1,9 +1,19 @@
-//! OpenCode, through the HTTP server of `opencode serve`. One server carries many runs.
+//! OpenCode 1 and 2, through the HTTP server of `opencode serve`. One server carries many runs.
 //!
 //! `server` starts it and `stream` follows its events. `open` makes a `run`, whose `progress`
 //! those events drive until its `turn` is over. `permissions` brings its requests to the host.
+//! All of these speak in `updates`. Only `v1` and `v2` know a major version's routes and frames.
 
-mod access;
+/// Calls the function of that name in `v1` or in `v2`.
+macro_rules! per_major {
+    ($major:expr, $($call:tt)+) => {
+        match $major {
+            crate::api::Major::One => crate::v1::$($call)+,
+            crate::api::Major::Two => crate::v2::$($call)+,
+        }
+    };
+}
+
 mod api;
 mod config;
 mod history;
@@ -22,13 +32,17 @@ mod sessions;
 mod stream;
 mod tools;
 mod turn;
+mod updates;
+mod v1;
+mod v2;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use adapter_sdk::{
-    Adapter, Branch, BranchTarget, Compaction, Failure, Host, Inspection, Opened, Outcome, Probed,
-    Result, RunId, Session, SessionQuery, SessionRequest, Source, StopScope, Turn, Watched,
+    Adapter, Branch, BranchTarget, Compaction, Failure, Host, Inspection, ListedModel, ModelQuery,
+    Opened, Outcome, Probed, Result, RunId, Session, SessionQuery, SessionRequest, Source,
+    StopScope, Turn, Watched,
 };
 
 use crate::api::Api;
@@ -60,18 +74,21 @@ impl Adapter for OpenCode {
 
     fn frame(self: &Rc<Self>, source: &Source, text: &str) {
         match source {
-            Source::Stdout => self.server.printed(text),
+            Source::Stdout => {
+                self.server.printed(text);
+                v1::read_line(text).into_iter().for_each(|notice| self.take_notice(notice));
+            }
             Source::EventStream(id) => self.take_event(*id, text),
             Source::Other(_) => {}
         }
     }
 
     fn oversized(self: &Rc<Self>, _: &Source, head: &str) {
-        self.all_runs().iter().for_each(|run| run.refuse_oversized(head));
+        self.all_runs().iter().for_each(|run| run.take_oversized(head));
     }
 
     async fn probe(self: Rc<Self>) -> Result<Probed> {
-        Ok(Probed::new(Some(self.server.version().await?)))
+        Ok(Probed::new(Some(self.server.version().await?.0)))
     }
 
     async fn open(self: Rc<Self>, run: RunId, request: SessionRequest) -> Result<Opened> {
@@ -79,7 +96,7 @@ impl Adapter for OpenCode {
     }
 
     async fn prompt(self: Rc<Self>, run: RunId, turn: Turn) -> Result<Outcome> {
-        self.run(run)?.prompt(&turn.text).await
+        self.run(run)?.prompt(&turn.text, &self.host.take_attachments(run)).await
     }
 
     async fn steer(self: Rc<Self>, run: RunId, text: String) -> Result<()> {
@@ -93,9 +110,9 @@ impl Adapter for OpenCode {
 
     async fn release(self: Rc<Self>, id: RunId) -> Result<()> {
         let Ok(run) = self.run(id) else { return Ok(()) };
-        let stopped = run.stop().await;
+        let released = run.release().await;
         self.runs.update(|runs| runs.remove(&id));
-        stopped
+        released
     }
 
     async fn refresh(self: Rc<Self>, run: RunId) -> Result<()> {
@@ -103,12 +120,19 @@ impl Adapter for OpenCode {
     }
 
     async fn list_sessions(self: Rc<Self>, query: SessionQuery) -> Result<Vec<Session>> {
-        sessions::list(&self.lookups().await?, &query).await
+        let api = self.lookups().await?;
+        let sessions = per_major!(api.major, sessions::list(&api, &query).await)?;
+        Ok(sessions.into_iter().map(Into::into).collect())
     }
 
     async fn find_session(self: Rc<Self>, thread_id: String) -> Result<Session> {
         sessions::check_id(&thread_id)?;
-        Ok(sessions::describe(&sessions::get(&self.lookups().await?, &thread_id).await?))
+        Ok(sessions::get(&self.lookups().await?, &thread_id).await?.into())
+    }
+
+    /// The query's directory is not used: only a trusted project has models of its own.
+    async fn list_models(self: Rc<Self>, _: ModelQuery) -> Result<Vec<ListedModel>> {
+        models::list(&self.lookups().await?).await
     }
 
     async fn inspect(self: Rc<Self>, run: RunId) -> Result<Inspection> {
@@ -145,8 +169,6 @@ impl OpenCode {
 
     /// The server, for requests that belong to no run.
     async fn lookups(self: &Rc<Self>) -> Result<Api> {
-        let api = Api::new(&self.host, &self.host.environment().data_directory);
-        self.start(&api, false).await?;
-        Ok(api)
+        self.start(&self.host.environment().data_directory, false).await
     }
 }

@@ -1,25 +1,27 @@
 //! A run's own MCP servers. Such a run has the OpenCode server to itself.
 
-use adapter_sdk::json::Lenient;
-use adapter_sdk::serde_json::Map;
-use adapter_sdk::{Failure, McpServer, Result, Value, json};
+use adapter_sdk::{Failure, McpEntry, McpServer, Result, Value, json};
+use serde::Deserialize;
 
-use crate::api::{Api, first_line};
+use crate::api::{Api, Major, first_line};
+
+/// A recording keeps the shape of this but not its words, so only `error` is read.
+#[derive(Deserialize)]
+pub struct State {
+    error: Option<String>,
+}
 
 pub async fn connect(api: &Api, server: &McpServer) -> Result<()> {
-    let name = &server.name;
-    let entry = json::parse(&server.entry).unwrap_or_default();
-    let body = json!({"name": name, "config": config(&entry)});
-    let states = api.confidential().post("/mcp", &body).await?;
-    let state = &states[name];
-    // A recording keeps the shape of this answer but not its words, and must replay alike.
-    if state.is_object() && state["error"].is_null() {
-        return Ok(());
-    }
+    let (name, entry) = (&server.name, server.resolved()?);
+    let (api, config) = (api.confidential(), config(&entry, api.major));
+    let mut reason = match per_major!(api.major, add_mcp_server(&api, name, config).await)? {
+        Some(State { error: None }) => return Ok(()),
+        Some(State { error: Some(error) }) => first_line(&error),
+        None => "its settings forbid that server".into(),
+    };
     // An address can hold a key.
-    let mut reason = first_line(state["error"].text());
-    if let Some(url) = entry["url"].some_text() {
-        reason = reason.replace(&url, "its address");
+    if let Some(url) = &entry.url {
+        reason = reason.replace(url, "its address");
     }
     Err(Failure::backend(format!(
         "OpenCode could not connect to the MCP server {name}: {reason}; check its entry in mcp.json"
@@ -32,25 +34,22 @@ pub fn tool_name(server: &str, tool: &str) -> String {
     format!("{server}_{tool}").replace(|letter| !is_plain(letter), "_")
 }
 
-fn config(entry: &Value) -> Map<String, Value> {
-    let timeout_ms = entry["timeout"].as_f64().map(|seconds| (seconds * 1000.0).ceil() as u64);
-    let mut fields = vec![("timeout", json!(timeout_ms))];
-    if entry["url"].is_string() {
-        fields.extend([
-            ("type", json!("remote")),
-            ("url", entry["url"].clone()),
-            ("headers", entry["headers"].clone()),
-            ("oauth", json!(false)),
-        ]);
-    } else {
-        let command = [&entry["command"]].into_iter().chain(entry["args"].items());
-        fields.extend([
-            ("type", json!("local")),
-            ("command", command.cloned().collect()),
-            ("environment", entry["env"].clone()),
-            ("cwd", entry["cwd"].clone()),
-        ]);
+fn config(entry: &McpEntry, major: Major) -> Value {
+    let command: Vec<&String> = entry.command.iter().chain(&entry.args).collect();
+    let mut config = match &entry.url {
+        Some(url) => {
+            json!({"type": "remote", "url": url, "headers": entry.headers, "oauth": false})
+        }
+        None => json!({"type": "local", "command": command, "environment": entry.env}),
+    };
+    if let (Some(cwd), None) = (&entry.cwd, &entry.url) {
+        config["cwd"] = cwd.as_str().into();
     }
-    let given = fields.into_iter().filter(|(_, value)| !value.is_null());
-    given.map(|(name, value)| (name.into(), value)).collect()
+    if let Some(limit_ms) = entry.timeout.map(|seconds| (seconds * 1000.0).ceil() as u64) {
+        config["timeout"] = match major {
+            Major::One => limit_ms.into(),
+            Major::Two => json!({"startup": limit_ms, "catalog": limit_ms, "execution": limit_ms}),
+        };
+    }
+    config
 }

@@ -5,24 +5,22 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use adapter_sdk::futures::future::select;
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Access, Decision, FailureCode, PermissionRequest, Value, json};
+use adapter_sdk::{Access, Decision, FailureCode, PermissionRequest, Result};
 
-use crate::api::{escape, first_line};
+use crate::api::{Major, first_line};
 use crate::progress::Call;
-use crate::rules::Agent;
+use crate::rules::{Action, Agent, Rule};
 use crate::run::Run;
 use crate::sessions;
+use crate::updates::{Fields, Questions, Request};
 
 /// A request can come before the event that has its tool's arguments.
 const CALL_LIMIT_MS: u64 = 10_000;
 const MAX_REPLY_ATTEMPTS: u32 = 3;
 const REPLY_RETRY_MS: u64 = 500;
-/// Each is looked up, to see whether it names a file.
-const MAX_MENTIONS: usize = 500;
 
 /// Why the agent may not go ahead.
-type Verdict = Result<(), String>;
+pub type Verdict<T = ()> = std::result::Result<T, String>;
 
 #[derive(Default)]
 pub struct Requests {
@@ -52,50 +50,45 @@ impl Requests {
 
 pub fn would_not_ask(agent: &str) -> String {
     format!(
-        "OpenCode's agent {agent:?} could act without the bridge's permission. Its rules are managed, \
-         internal, or newer than the server; restart the bridge if they were just changed"
+        "OpenCode's agent {agent:?} could act without the bridge's permission. Either the bridge's \
+         plugin did not load, as under OPENCODE_PURE, or the agent's rules cannot be overridden"
     )
 }
 
 impl Run {
-    pub fn take_permission(self: &Rc<Self>, request: &Value) {
-        let (this, owned) = (self.clone(), request.clone());
-        self.serve(request, false, async move {
-            let verdict = this.judge(&owned).await;
-            this.settle(&owned, verdict).await;
+    pub fn take_request(self: &Rc<Self>, session: String, request: Request) {
+        let this = self.clone();
+        self.serve(session.clone(), request.id.clone(), false, async move {
+            let verdict = this.judge(&session, &request).await;
+            this.settle(&session, &request.id, verdict).await;
         });
     }
 
-    pub fn take_question(self: &Rc<Self>, request: &Value) {
-        let (this, owned) = (self.clone(), request.clone());
-        self.serve(request, true, async move { this.answer(&owned).await });
+    pub fn take_questions(self: &Rc<Self>, session: String, questions: Questions) {
+        let this = self.clone();
+        self.serve(session.clone(), questions.id.clone(), true, async move {
+            this.answer(&session, &questions).await;
+        });
     }
 
     /// A request that is too large to read, for the sake of its diff, must not be waited on.
-    pub fn refuse_oversized(self: &Rc<Self>, head: &str) {
-        let Some((_, rest)) = head.split_once(r#""type":"permission.asked""#) else { return };
-        let field = |name: &str| rest.split_once(&format!(r#""{name}":""#))?.1.split('"').next();
-        let request = json!({"id": field("id"), "sessionID": field("sessionID")});
-        if self.follows(request["sessionID"].text()) {
-            let (this, owned) = (self.clone(), request.clone());
-            let reason = "This change is too large to be checked. Make it in smaller steps.";
-            self.serve(
-                &request,
-                false,
-                async move { this.settle(&owned, Err(reason.into())).await },
-            );
-        }
+    pub fn refuse_oversized(self: &Rc<Self>, session: String, id: String) {
+        let this = self.clone();
+        let reason = "This change is too large to be checked. Make it in smaller steps.";
+        self.serve(session.clone(), id.clone(), false, async move {
+            this.settle(&session, &id, Err(reason.into())).await;
+        });
     }
 
     /// Runs `work` until the request is settled by anyone, or its turn is stopped or over.
     fn serve(
         self: &Rc<Self>,
-        request: &Value,
+        session: String,
+        id: String,
         is_question: bool,
         work: impl Future<Output = ()> + 'static,
     ) {
-        let id = request["id"].text().to_owned();
-        let open = Open { session: request["sessionID"].text().into(), refusal: None, is_question };
+        let open = Open { session, refusal: None, is_question };
         let is_new = self.requests.update(|requests| {
             requests.seen.insert(id.clone()) && requests.open.insert(id.clone(), open).is_none()
         });
@@ -112,38 +105,89 @@ impl Run {
         });
     }
 
-    async fn judge(&self, request: &Value) -> Verdict {
-        let (session, permission) = (request["sessionID"].text(), request["permission"].text());
-        let name =
-            self.progress.read(|progress| Some(progress.sessions.get(session)?.agent.clone()));
-        let agents = || self.agents_named(name.as_deref().unwrap_or_default());
-        for pattern in request["patterns"].items().iter().map(Lenient::text) {
-            if agents().any(|agent| agent.denies(permission, pattern)) {
-                let pattern = first_line(pattern);
-                return Err(format!("OpenCode's configuration denies {permission} for {pattern}."));
-            }
-        }
+    async fn judge(&self, session: &str, request: &Request) -> Verdict {
+        let permission = request.permission.as_str();
+        let singled_out = self.apply_own_rules(session, request)?;
         let call = self.call(request).await;
-        let Some(described) = self.describe(request, call.as_ref()) else { return Ok(()) };
-        // These two requests leave out what matters, and only the call has it.
-        if call.is_none() && matches!(permission, "read" | "task") {
-            return Err("OpenCode did not report this call's arguments. Try it again.".into());
-        }
-        self.ask(described).await?;
-        match call {
-            Some(call) if permission == "task" => self.admit_subagent(session, &call.input).await,
+        let access = match permission {
+            // These only come before the tool's own request, which is the one to judge.
+            "external_directory" | "doom_loop" | "question" if singled_out.is_none() => {
+                return Ok(());
+            }
+            "external_directory" | "doom_loop" | "question" => Some(Access::Tool(true)),
+            _ => per_major!(self.api.major, access(self, request, call.as_ref()))?,
+        };
+        let access = access.unwrap_or_else(|| Access::Tool(self.tools.is_read_only(permission)));
+        self.ask(self.describe(request, call.as_ref(), access), singled_out).await?;
+        match permission {
+            "task" | "subagent" => self.admit_subagent(session, arguments(call.as_ref())?).await,
             _ => Ok(()),
         }
     }
 
-    async fn call(&self, request: &Value) -> Option<Call> {
-        let key = (request["sessionID"].text().to_owned(), request["tool"]["callID"].some_text()?);
-        let call = self.progress.until(|progress| progress.calls.get(&key).cloned());
+    /// Refuses what the agent's rules deny, and gives the one that singles this out for asking.
+    pub fn apply_own_rules(&self, session: &str, request: &Request) -> Verdict<Option<String>> {
+        let permission = request.permission.as_str();
+        let name =
+            self.progress.read(|progress| Some(progress.sessions.get(session)?.agent.clone()));
+        let singles_out = |rule: &Rule| {
+            let is_one_mcp_tool =
+                rule.permission == permission && self.tools.may_be_mcp_tool(permission);
+            rule.pattern.contains(|letter| letter != '*') || is_one_mcp_tool
+        };
+        let mut singled_out = None;
+        for agent in self.agents_named(name.as_deref().unwrap_or_default()) {
+            for pattern in &request.patterns {
+                match agent.rule(permission, pattern) {
+                    Some(Rule { action: Action::Deny, .. }) => {
+                        let pattern = first_line(pattern);
+                        return Err(format!(
+                            "OpenCode's configuration denies {permission} for {pattern}."
+                        ));
+                    }
+                    Some(rule @ Rule { action: Action::Ask, .. }) if singles_out(rule) => {
+                        singled_out = Some(format!("{permission} {}", first_line(&rule.pattern)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(singled_out)
+    }
+
+    async fn call(&self, request: &Request) -> Option<Call> {
+        let key = request.call.as_ref()?;
+        let call = self.progress.until(|progress| progress.calls.get(key).cloned());
         self.api.host.within(CALL_LIMIT_MS, call).await
     }
 
-    async fn ask(&self, request: PermissionRequest) -> Verdict {
-        match self.api.host.ask(request).await {
+    fn describe(
+        &self,
+        request: &Request,
+        call: Option<&Call>,
+        access: Access,
+    ) -> PermissionRequest {
+        let permission = &request.permission;
+        let tool =
+            call.map(|call| &call.tool).filter(|tool| !tool.is_empty()).unwrap_or(permission);
+        let subject = request.patterns.iter().find(|pattern| *pattern != "*");
+        let workdir = call.and_then(|call| call.arguments.text("workdir"));
+        let mut described = PermissionRequest::new(self.id, tool, access);
+        described.aliases = self.tools.aliases(tool);
+        match (&described.access, subject, workdir) {
+            (Access::Tool(_), Some(subject), _) => {
+                described.summary = format!("{tool} {}", first_line(subject));
+            }
+            (Access::Execute(_), _, Some(workdir)) => {
+                described.summary += &format!(" (in {})", first_line(&workdir));
+            }
+            _ => {}
+        }
+        described
+    }
+
+    pub async fn ask(&self, request: PermissionRequest, singled_out: Option<String>) -> Verdict {
+        match self.api.host.ask_singled_out(request, singled_out).await {
             Decision::Allow(_) => Ok(()),
             Decision::Deny(reason) => Err(reason),
             Decision::Answer(_) | Decision::Other(_) => {
@@ -152,98 +196,87 @@ impl Run {
         }
     }
 
-    async fn admit_subagent(&self, parent: &str, input: &Value) -> Verdict {
-        let name = input["subagent_type"].text();
-        let mut agents = self.agents_named(name).peekable();
+    async fn admit_subagent(&self, parent: &str, arguments: &Fields) -> Verdict {
+        let (name_key, session_key) = per_major!(self.api.major, SUBAGENT_KEYS);
+        let name = arguments.text(name_key).unwrap_or_default();
+        let mut agents = self.agents_named(&name).peekable();
         if agents.peek().is_none() {
-            return Err(format!("There is no agent {:?}.", first_line(name)));
+            return Err(format!("There is no agent {:?}.", first_line(&name)));
         }
-        if !agents.all(Agent::always_asks) {
-            return Err(would_not_ask(name));
+        if !agents.all(|agent| agent.always_asks) {
+            return Err(would_not_ask(&name));
         }
-
-        let mentions: BTreeSet<String> =
-            self.mentioned_paths(input["prompt"].text()).into_iter().collect();
-        if mentions.len() > MAX_MENTIONS {
-            return Err(format!("A subagent's prompt may have {MAX_MENTIONS} @ mentions at most."));
-        }
-        let mut attached = Vec::new();
-        for path in mentions {
-            let host = &self.api.host;
-            if host.read_file(&path, 0, 0).await.is_ok() || host.list_directory(&path).await.is_ok()
-            {
-                attached.push(path);
+        match self.api.major {
+            Major::One => {
+                self.admit_mentions(parent, &arguments.text("prompt").unwrap_or_default()).await?
             }
-        }
-        if !attached.is_empty() {
-            self.ask(PermissionRequest::new(self.id, "read", Access::Read(attached))).await?;
+            Major::Two => self.admit_model(arguments.text("model"))?,
         }
 
-        // `task_id` continues any stored session, with that session's rules and no event to say so.
-        let Some(id) = input["task_id"].as_str().filter(|id| !self.follows(id)) else {
+        // A subagent can be continued, with the rules that it had and no event to say so.
+        let Some(id) = arguments.text(session_key).filter(|id| !self.follows(id)) else {
             return Ok(());
         };
-        let child = match sessions::get(&self.api, id).await {
+        let child = match sessions::get(&self.api, &id).await {
             Err(failure) if matches!(failure.code, FailureCode::NotFound) => return Ok(()),
             result => result.map_err(|failure| failure.message)?,
         };
-        if child["parentID"] != parent {
-            return Err("That task_id is not one of this session's subagents. Leave it out.".into());
+        if child.parent.as_deref() != Some(parent) {
+            return Err(format!(
+                "That {session_key} is not one of this session's subagents. Leave it out."
+            ));
         }
-        sessions::add_rules(&self.api, id, &self.tools.rules)
-            .await
+        per_major!(self.api.major, sessions::set_rules(&self.api, &id, &self.prepared.rules).await)
             .map_err(|failure| failure.message)?;
-        self.update(|progress| progress.adopt(&child));
+        self.progress.update(|progress| progress.adopt(child));
         Ok(())
     }
 
     fn agents_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Agent> {
-        self.agents.iter().filter(move |agent| agent.name == name)
+        self.survey.agents.iter().filter(move |agent| agent.name == name)
     }
 
-    /// Never `always`, which would cover every other session in the directory.
-    async fn settle(&self, request: &Value, verdict: Verdict) {
-        let (id, session) = (request["id"].text(), request["sessionID"].text());
-        let path = format!("/permission/{}/reply", escape(id));
-        let Err(reason) = verdict else {
-            return self.reply(&path, &json!({"reply": "once"})).await;
-        };
-        // A refusal takes the session's other open requests with it, so it waits for their answers.
-        self.requests.update(|requests| {
-            requests
-                .open
-                .get_mut(id)
-                .into_iter()
-                .for_each(|open| open.refusal = Some(reason.clone()));
-        });
-        let reasons = self.requests.until(|requests| requests.refusals(session)).await;
-        let message = reasons.into_iter().collect::<Vec<_>>().join("\n");
-        self.reply(&path, &json!({"reply": "reject", "message": message})).await;
+    /// Never for good, which would cover other sessions.
+    async fn settle(&self, session: &str, id: &str, verdict: Verdict) {
+        let mut refusal = None;
+        if let Err(reason) = verdict {
+            // A refusal takes the session's other open requests with it, so it waits for their answers.
+            self.requests.update(|requests| {
+                requests
+                    .open
+                    .get_mut(id)
+                    .into_iter()
+                    .for_each(|open| open.refusal = Some(reason.clone()));
+            });
+            let reasons = self.requests.until(|requests| requests.refusals(session)).await;
+            refusal = Some(reasons.into_iter().collect::<Vec<_>>().join("\n"));
+        }
+        let (api, refusal) = (&self.api, refusal.as_deref());
+        self.deliver(async || per_major!(api.major, reply(api, session, id, refusal).await)).await;
     }
 
     /// A declined question is answered with the reason, for the model to read.
-    async fn answer(&self, request: &Value) {
+    async fn answer(&self, session: &str, questions: &Questions) {
         let mut answers = Vec::new();
-        for question in request["questions"].items() {
-            let mut text = question["question"].text().to_owned();
-            for option in question["options"].items() {
-                text +=
-                    &format!("\n- {}: {}", option["label"].text(), option["description"].text());
-            }
-            let asked = PermissionRequest::new(self.id, "question", Access::Question(text));
-            answers.push([match self.api.host.ask(asked).await {
+        for question in &questions.questions {
+            let access = Access::Question(question.text.clone());
+            let asked = PermissionRequest::new(self.id, "question", access);
+            answers.push(match self.api.host.ask(asked).await {
                 Decision::Answer(text) | Decision::Deny(text) => text,
                 Decision::Allow(_) | Decision::Other(_) => "Go ahead as you think best.".into(),
-            }]);
+            });
         }
-        let path = format!("/question/{}/reply", escape(request["id"].text()));
-        self.reply(&path, &json!({"answers": answers})).await;
+        let api = &self.api;
+        self.deliver(async || {
+            per_major!(api.major, answer(api, session, questions, &answers).await)
+        })
+        .await;
     }
 
     /// The turn would wait for ever on a reply that does not arrive.
-    async fn reply(&self, path: &str, body: &Value) {
+    async fn deliver(&self, send: impl AsyncFn() -> Result<()>) {
         for attempt in 1..=MAX_REPLY_ATTEMPTS {
-            match self.api.post(path, body).await {
+            match send().await {
                 Err(failure) if !matches!(failure.code, FailureCode::NotFound) => {
                     if attempt == MAX_REPLY_ATTEMPTS {
                         self.update_turn(|turn| turn.error(failure.message, false));
@@ -254,4 +287,10 @@ impl Run {
             }
         }
     }
+}
+
+/// For a request that leaves out what matters, which only the call has.
+pub fn arguments(call: Option<&Call>) -> Verdict<&Fields> {
+    let unknown = || "OpenCode did not report this call's arguments. Try it again.".into();
+    call.map(|call| &call.arguments).ok_or_else(unknown)
 }

@@ -1,41 +1,40 @@
-//! What a run's sessions have done, and the bridge events that say so.
+//! What a run's sessions have done, and the events that tell the host so.
 //!
-//! OpenCode sends a whole message or part at each change, and a resync sends them all again, so
-//! everything here must be safe to repeat. An event also shows its message as it is when the event
-//! is sent, so under load a message can look complete before any of its parts has arrived.
+//! OpenCode 1 sends a whole message or part at each change, and a resync sends them all again. Its
+//! events also show a message as it is when they are sent, so under load a step can look complete
+//! before any of its parts has arrived.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Context, Event, Model, Outcome, Subagent, Usage, Value};
+use adapter_sdk::{
+    Context, Ending, Event, Host, Model, ModelFailure, Outcome, Report, RunId, Subagent, Usage,
+    json,
+};
 
-use crate::api::{describe_error, first_line};
+use crate::api::first_line;
 use crate::models::Catalog;
+use crate::open::Prepared;
+use crate::sessions::SessionInfo;
 use crate::turn::Turn;
+use crate::updates::{Fault, Fields, Part, Spent, Status, Step};
 
-const ABORTED: &str = "MessageAbortedError";
 /// The arguments that say most about a tool call, the best first.
-const TELLING_ARGUMENTS: [&str; 7] =
-    ["command", "filePath", "pattern", "url", "query", "description", "name"];
+const TELLING_ARGUMENTS: [&str; 8] =
+    ["command", "filePath", "pattern", "path", "url", "query", "description", "name"];
 
 pub struct Progress {
     pub turn: Option<Turn>,
     pub compacting: bool,
     /// The run's own session and its descendants.
     pub sessions: BTreeMap<String, Session>,
-    /// The tool calls that are running, by session and call id.
+    /// The tool calls that are running, by the ids of their step and their call.
     pub calls: BTreeMap<(String, String), Call>,
     /// Counts status events, so that a resync can tell when it has been overtaken.
     pub status_events: u64,
-    /// For the host, not yet sent.
-    pub events: Vec<Event>,
+    host: Host,
+    run: RunId,
     root: String,
-    /// The assistant messages of this run.
-    messages: BTreeMap<String, Message>,
-    /// The ids of the parts that are finished.
-    finished: BTreeSet<String>,
-    /// The ids of the parts that have begun and not finished.
-    begun: BTreeSet<String>,
+    steps: BTreeMap<String, KnownStep>,
     usage: Usage,
 }
 
@@ -51,33 +50,41 @@ pub struct Session {
     failed: bool,
     /// When the retry that was last reported is due.
     retry_at_ms: Option<u64>,
+    /// A retry and its HTTP status come separately, in either order. The first waits here.
+    retry: Option<ModelFailure>,
+    http_status: Option<u16>,
 }
 
 #[derive(Clone)]
 pub struct Call {
     pub tool: String,
-    pub input: Value,
+    pub arguments: Fields,
 }
 
-struct Message {
+struct KnownStep {
     model: Model,
+    began_at_ms: u64,
     is_complete: bool,
+    /// The parts that have been reported as begun, and those that are finished.
+    begun: BTreeSet<String>,
+    finished: BTreeSet<String>,
+    /// The tools of the calls whose arguments have not come yet.
+    named: BTreeMap<String, String>,
 }
 
 impl Progress {
-    pub fn new(root: &str, agent: &str) -> Self {
-        let session = Session { agent: agent.into(), ..Session::default() };
+    pub fn new(host: &Host, run: RunId, prepared: &Prepared) -> Self {
+        let session = Session { agent: prepared.agent.clone(), ..Session::default() };
         Self {
             turn: None,
             compacting: false,
-            sessions: BTreeMap::from([(root.into(), session)]),
+            sessions: BTreeMap::from([(prepared.session.clone(), session)]),
             calls: BTreeMap::new(),
             status_events: 0,
-            events: Vec::new(),
-            root: root.into(),
-            messages: BTreeMap::new(),
-            finished: BTreeSet::new(),
-            begun: BTreeSet::new(),
+            host: host.clone(),
+            run,
+            root: prepared.session.clone(),
+            steps: BTreeMap::new(),
             usage: Usage::NONE,
         }
     }
@@ -86,9 +93,9 @@ impl Progress {
         self.sessions.get(&self.root).is_some_and(|session| session.busy)
     }
 
-    /// Whether every session is idle and every message complete.
+    /// Whether every session is idle and every step complete.
     pub fn is_quiet(&self) -> bool {
-        self.messages.values().all(|message| message.is_complete)
+        self.steps.values().all(|step| step.is_complete)
             && self.sessions.values().all(|session| !session.busy)
     }
 
@@ -106,17 +113,22 @@ impl Progress {
         self.turn.as_ref().is_none_or(|turn| turn.is_received() || !turn.is_open())
     }
 
-    /// Follows a subagent's session from now on.
-    pub fn adopt(&mut self, info: &Value) {
-        let id = info["id"].text();
-        if !self.sessions.contains_key(id) {
-            let (agent, title) = (info["agent"].text().into(), info["title"].some_text());
-            self.sessions.insert(id.into(), Session { agent, title, ..Session::default() });
-            self.report_subagent(id, true);
+    /// The turn, if this is the run's own session.
+    pub fn turn_of(&mut self, session: &str) -> Option<&mut Turn> {
+        self.turn.as_mut().filter(|_| session == self.root)
+    }
+
+    /// Follows a subagent's session from now on, and makes its commands the run's.
+    pub fn adopt(&mut self, child: SessionInfo) {
+        let SessionInfo { id, agent, title, .. } = child;
+        if !self.sessions.contains_key(&id) {
+            self.host.native_session(self.run, &id, None);
+            self.sessions.insert(id.clone(), Session { agent, title, ..Session::default() });
+            self.report_subagent(&id, true);
         }
     }
 
-    pub fn status_event(&mut self, id: &str, status: &Value) {
+    pub fn status_event(&mut self, id: &str, status: Status) {
         self.status_events += 1;
         if let Some(session) = self.sessions.get_mut(id) {
             session.status_event = self.status_events;
@@ -124,128 +136,173 @@ impl Progress {
         self.status(id, status);
     }
 
-    pub fn status(&mut self, id: &str, status: &Value) {
+    pub fn status(&mut self, id: &str, status: Status) {
         let Some(session) = self.sessions.get_mut(id) else { return };
-        let busy = status["type"] != "idle";
+        let busy = !matches!(status, Status::Idle);
         session.busy = busy;
-        let due_at_ms = Some(status["next"].count());
-        if status["type"] == "retry" && session.retry_at_ms != due_at_ms {
-            session.retry_at_ms = due_at_ms;
-            self.failed_request(Event::ModelRetrying(first_line(status["message"].text())));
+        match status {
+            Status::Retrying { at_ms, .. } if session.retry_at_ms == Some(at_ms) => {}
+            Status::Retrying { reason, http_status, at_ms } => {
+                let http_status = http_status.or(session.http_status.take());
+                let failure = ModelFailure::new(reason, http_status)
+                    .retrying(Some(at_ms.saturating_sub(self.host.now_ms())));
+                session.retry_at_ms = Some(at_ms);
+                session.retry = http_status.is_none().then(|| failure.clone());
+                self.failed_request(failure);
+            }
+            Status::Busy | Status::Idle => session.retry = None,
         }
         if id != self.root {
             self.report_subagent(id, busy);
-        } else if let Some(turn) = self.turn.as_mut().filter(|_| !busy) {
-            self.events.extend(turn.take_new_text().map(Event::Message));
-            turn.idle();
+        } else if !busy {
+            self.report_text();
+            self.turn.iter_mut().for_each(Turn::idle);
         }
     }
 
-    pub fn error(&mut self, id: &str, error: &Value) {
+    pub fn http_status(&mut self, id: &str, status: u16) {
         let Some(session) = self.sessions.get_mut(id) else { return };
+        match session.retry.take() {
+            Some(retry) => {
+                let failure = ModelFailure { http_status: Some(status), ..retry };
+                self.host.report(self.run, Report::ModelFailure(failure));
+            }
+            None => session.http_status = Some(status),
+        }
+    }
+
+    pub fn fault(&mut self, id: &str, fault: Fault) {
+        let began_at_ms = self.turn.as_ref().map(|turn| turn.began_at_ms);
+        let is_of_earlier_turn = fault.ended_at_ms.is_some() && fault.ended_at_ms < began_at_ms;
+        let Some(session) = self.sessions.get_mut(id).filter(|_| !is_of_earlier_turn) else {
+            return;
+        };
         session.failed = true;
+        session.http_status = None;
         // An abort's events can come after its reply, and so after the next prompt.
-        if error["name"] == ABORTED {
+        if fault.is_abort {
             return;
         }
-        let (reason, busy) = (describe_error(error), session.busy);
+        let (reason, busy) = (fault.error.describe(), session.busy);
         if busy {
-            self.failed_request(Event::ModelError(reason.clone()));
+            self.failed_request(ModelFailure::new(&reason, fault.error.http_status()));
         }
-        if let Some(turn) = self.turn.as_mut().filter(|_| id == self.root) {
-            turn.error(reason, busy);
+        if let Some(turn) = self.turn_of(id) {
+            turn.error(reason, busy && fault.ended_at_ms.is_none());
         }
     }
 
-    pub fn message(&mut self, info: &Value) {
-        let (id, is_own) = (info["id"].text(), info["sessionID"] == self.root.as_str());
-        let turn = self.turn.as_mut().filter(|_| is_own);
-        if info["role"] != "assistant" {
-            return turn.into_iter().for_each(|turn| turn.user_message(info));
-        }
-        turn.into_iter().for_each(|turn| turn.assistant_message(info));
-        let is_complete = !info["time"]["completed"].is_null();
-        if let Some(known) = self.messages.get_mut(id) {
-            known.is_complete |= is_complete;
+    pub fn step_began(&mut self, id: &str, step: Step) {
+        self.turn_of(id).into_iter().for_each(|turn| turn.step_began(&step));
+        if self.steps.get(&step.id).is_some_and(|known| known.began_at_ms >= step.began_at_ms) {
             return;
         }
-        if let Some(session) = self.sessions.get_mut(info["sessionID"].text()) {
+        if let Some(session) = self.sessions.get_mut(id) {
             session.failed = false;
-            if let Some(agent) = info["agent"].some_text().filter(|_| info["summary"] != true) {
-                session.agent = agent;
+            if !step.is_summary && !step.agent.is_empty() {
+                session.agent = step.agent;
             }
         }
-        let model = Model::new(info["providerID"].text(), info["modelID"].text());
         // The snapshot's model is the run's own, whichever a subagent uses.
-        self.events.push(Event::ModelStarted(is_own.then(|| model.clone())));
-        self.messages.insert(id.into(), Message { model, is_complete });
+        self.emit(Event::ModelStarted((id == self.root).then(|| step.model.clone())));
+        let known = KnownStep {
+            model: step.model,
+            began_at_ms: step.began_at_ms,
+            is_complete: false,
+            begun: BTreeSet::new(),
+            finished: BTreeSet::new(),
+            named: BTreeMap::new(),
+        };
+        self.steps.insert(step.id, known);
     }
 
-    pub fn part(&mut self, part: &Value, catalog: &Catalog) {
-        let id = part["id"].text();
+    pub fn step_ended(&mut self, step: &str, ending: Ending) {
+        self.steps.get_mut(step).into_iter().for_each(|known| known.is_complete = true);
+        self.turn.iter_mut().for_each(|turn| turn.step_ended(step, ending.clone()));
+    }
+
+    pub fn part(&mut self, session: &str, step: &str, id: String, part: Part, catalog: &Catalog) {
         // Old parts come again when they are pruned, and the prompt comes back as a text part.
-        let message = self.messages.get(part["messageID"].text());
-        let Some(message) = message.filter(|_| !self.finished.contains(id)) else { return };
-        match part["type"].text() {
-            "text" => self.turn.iter_mut().for_each(|turn| turn.text_part(part)),
-            "step-finish" => self.step(part, &message.model.clone(), catalog),
-            "reasoning" => {
-                if self.begun.insert(id.into()) {
-                    self.events.push(Event::ReasoningStarted);
-                }
-                if !part["time"]["end"].is_null() {
-                    self.finish_part(id, Event::ReasoningEnded);
+        let Some(known) = self.steps.get_mut(step).filter(|known| !known.finished.contains(&id))
+        else {
+            return;
+        };
+        let (host, run) = (&self.host, self.run);
+        match part {
+            Part::Text(text) => {
+                if let Some(turn) = &mut self.turn {
+                    turn.text(step, id, text);
                 }
             }
-            "tool" => self.tool(part),
-            _ => {}
+            Part::Reasoning(whole) => {
+                if known.begun.insert(id.clone()) {
+                    host.emit(run, Event::ReasoningStarted);
+                }
+                if let Some(text) = whole {
+                    known.finished.insert(id);
+                    host.emit(run, Event::ReasoningEnded);
+                    host.reasoning(run, &text);
+                }
+            }
+            Part::ToolNamed(tool) => drop(known.named.insert(id, tool)),
+            Part::ToolCalled { call, tool, arguments: text } => {
+                if !known.begun.insert(id.clone()) {
+                    return;
+                }
+                let tool = tool.or_else(|| known.named.remove(&id)).unwrap_or_default();
+                let arguments: Fields = json::parse(&text).unwrap_or_default();
+                let summary = TELLING_ARGUMENTS.iter().find_map(|name| arguments.text(name));
+                host.emit(run, Event::tool_started(&id, &tool, summary.as_deref().map(first_line)));
+                host.tool_input(run, &id, &tool, &text);
+                self.calls.insert((step.into(), call), Call { tool, arguments });
+                self.turn.iter_mut().for_each(|turn| turn.tool_called(step));
+            }
+            Part::ToolEnded { call, failed, output } => {
+                // Its arguments never came, or made no sense.
+                if let Some(tool) = known.named.remove(&id).filter(|_| !known.begun.contains(&id)) {
+                    host.emit(run, Event::tool_started(&id, &tool, None));
+                }
+                host.tool_ended(run, &id, failed, &output);
+                known.finished.insert(id);
+                self.calls.remove(&(step.into(), call));
+            }
+            Part::Spent(spent) => {
+                known.finished.insert(id);
+                let facts = catalog.facts(&known.model);
+                if session == self.root {
+                    self.report_text();
+                    let window = facts.and_then(|facts| facts.window());
+                    self.emit(Event::Context(Context::new(
+                        Some(spent.usage().total_tokens),
+                        window,
+                    )));
+                }
+                self.sessions.get_mut(session).into_iter().for_each(|one| one.http_status = None);
+                self.spend(&spent, facts.is_some_and(|facts| facts.is_priced()));
+            }
         }
     }
 
-    fn tool(&mut self, part: &Value) {
-        let (id, state) = (part["id"].text(), &part["state"]);
-        let (tool, input) = (part["tool"].text(), &state["input"]);
-        let status = state["status"].text();
-        if status == "pending" {
-            return;
-        }
-        // The part's id is the one that is unique: some providers number their calls anew each step.
-        if self.begun.insert(id.into()) {
-            let summary = TELLING_ARGUMENTS.iter().find_map(|name| input[name].as_str());
-            self.events.push(Event::tool_started(id, tool, summary.map(first_line)));
-        }
-        let key = (part["sessionID"].text().into(), part["callID"].text().into());
-        if status == "running" {
-            self.calls.insert(key, Call { tool: tool.into(), input: input.clone() });
-        } else {
-            self.calls.remove(&key);
-            self.finish_part(id, Event::tool_ended(id, status != "completed" || tool == "invalid"));
+    pub fn spend(&mut self, spent: &Spent, is_priced: bool) {
+        let cost_usd = Some(spent.cost).filter(|cost| is_priced || *cost > 0.0);
+        self.usage.add(&Usage { model_requests: 1, cost_usd, ..spent.usage() });
+        self.emit(Event::Usage(self.usage.clone()));
+    }
+
+    fn emit(&self, event: Event) {
+        self.host.emit(self.run, event);
+    }
+
+    fn report_text(&mut self) {
+        if let Some(text) = self.turn.as_mut().and_then(Turn::take_new_text) {
+            self.emit(Event::Message(text));
         }
     }
 
-    fn step(&mut self, part: &Value, model: &Model, catalog: &Catalog) {
-        let (facts, step) = (catalog.facts(model), tokens(&part["tokens"]));
-        let priced = facts.is_some_and(|facts| facts.is_priced());
-        let cost_usd = part["cost"].as_f64().filter(|cost| priced || *cost > 0.0);
-        if part["sessionID"] == self.root.as_str() {
-            let text = self.turn.as_mut().and_then(Turn::take_new_text);
-            self.events.extend(text.map(Event::Message));
-            let window = facts.and_then(|facts| facts.window());
-            self.events.push(Event::Context(Context::new(Some(step.total_tokens), window)));
-        }
-        self.usage.add(&Usage { model_requests: 1, cost_usd, ..step });
-        self.finish_part(part["id"].text(), Event::Usage(self.usage.clone()));
-    }
-
-    fn finish_part(&mut self, id: &str, event: Event) {
-        self.begun.remove(id);
-        self.finished.insert(id.into());
-        self.events.push(event);
-    }
-
-    fn failed_request(&mut self, event: Event) {
+    fn failed_request(&mut self, failure: ModelFailure) {
         self.usage.add(&Usage { model_requests: 1, model_errors: 1, ..Usage::NONE });
-        self.events.extend([event, Event::Usage(self.usage.clone())]);
+        self.host.model_failed(self.run, failure);
+        self.emit(Event::Usage(self.usage.clone()));
     }
 
     fn report_subagent(&mut self, id: &str, running: bool) {
@@ -258,36 +315,13 @@ impl Progress {
             (false, true) => "failed",
             (false, false) => "completed",
         };
-        self.events.push(Event::Subagent(Subagent {
+        let subagent = Subagent {
             id: id.into(),
             title: session.title.clone(),
             status: status.into(),
             ended: !running,
             extra: String::new(),
-        }));
-    }
-}
-
-/// Reads the `tokens` of a step, a message or a session.
-pub fn tokens(tokens: &Value) -> Usage {
-    let cache = &tokens["cache"];
-    let counts = [
-        &tokens["input"],
-        &tokens["output"],
-        &tokens["reasoning"],
-        &cache["read"],
-        &cache["write"],
-    ]
-    .map(Lenient::count);
-    let [input_tokens, output_tokens, reasoning_tokens, cache_read_tokens, cache_write_tokens] =
-        counts;
-    Usage {
-        total_tokens: tokens["total"].count().max(counts.into_iter().fold(0, u64::saturating_add)),
-        input_tokens,
-        output_tokens,
-        reasoning_tokens,
-        cache_read_tokens,
-        cache_write_tokens,
-        ..Usage::NONE
+        };
+        self.emit(Event::Subagent(subagent));
     }
 }

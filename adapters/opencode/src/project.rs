@@ -1,7 +1,8 @@
 //! What a project that is not trusted may and may not give to OpenCode.
 //!
 //! `OPENCODE_DISABLE_PROJECT_CONFIG` keeps out its settings, agents, tools and MCP servers. It does
-//! too much, as it also drops `AGENTS.md`, and too little, as plugins are imported all the same.
+//! too much, as it also drops `AGENTS.md`. On OpenCode 1 it does too little as well, as plugins are
+//! imported all the same.
 
 use adapter_sdk::futures::future::join_all;
 use adapter_sdk::{Failure, Host, Result, paths};

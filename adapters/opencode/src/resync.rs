@@ -1,61 +1,72 @@
 //! Catching up with the server, which never sends an event twice.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use adapter_sdk::futures::future::try_join;
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Result, Value, json};
+use adapter_sdk::Result;
 
-use crate::api::session_path;
 use crate::history::Pages;
 use crate::progress::Progress;
 use crate::run::Run;
+use crate::updates::{Status, Update};
 
 /// After this many failures to catch up, the turn is given up.
 const MAX_ATTEMPTS: u32 = 5;
 const RETRY_DELAY_MS: u64 = 1000;
-const MAX_HELD_EVENTS: usize = 1000;
+const MAX_HELD_UPDATES: usize = 1000;
+/// Messages hold their attachments. An answer that is read back and is longer than this fails.
+const MAX_STRING_BYTES: usize = 1 << 20;
 
-/// The events that arrive while a run catches up. Taken at once, they could end a message whose
+/// The updates that arrive while a run catches up. Taken at once, they could end a step whose
 /// text is still to be read.
 #[derive(Default)]
-pub struct Held(RefCell<Option<Vec<(String, Value)>>>);
+pub struct Held {
+    updates: RefCell<Option<Vec<(String, Update)>>>,
+    /// Something was missed after the latest reading began.
+    has_gap: Cell<bool>,
+}
 
 impl Held {
-    /// Whether the event is kept for later.
-    pub fn keeps(&self, kind: &str, properties: &Value) -> bool {
-        let mut held = self.0.borrow_mut();
-        let Some(events) = held.as_mut().filter(|_| kind != "message.part.delta") else {
-            return false;
-        };
-        if events.len() < MAX_HELD_EVENTS {
-            events.push((kind.into(), properties.clone()));
+    /// Gives the update back, unless it is kept for later.
+    pub fn pass(&self, session: &str, update: Update) -> Option<Update> {
+        match self.updates.borrow_mut().as_mut() {
+            None => return Some(update),
+            // Until it is adopted, a subagent's events are nobody's.
+            Some(_) if matches!(update, Update::Alive | Update::Child(_)) => return Some(update),
+            Some(held) if held.len() < MAX_HELD_UPDATES => held.push((session.into(), update)),
+            Some(_) => self.has_gap.set(true),
         }
-        true
+        None
     }
 }
 
 impl Run {
     /// After a gap in the stream. A missed request, or a missed end, would be waited on for ever.
-    pub async fn recover(self: Rc<Self>) {
+    pub fn recover(self: &Rc<Self>) {
+        self.held.has_gap.set(true);
+        if self.held.updates.borrow().is_none() {
+            self.held.updates.replace(Some(Vec::new()));
+            self.api.host.detach(self.clone().close_gaps());
+        }
+    }
+
+    async fn close_gaps(self: Rc<Self>) {
         let mut cause = String::new();
         for _ in 0..MAX_ATTEMPTS {
-            self.held.0.replace(Some(Vec::new()));
-            let result = self.resync().await;
-            let events = self.held.0.take().unwrap_or_default();
-            match result {
-                Ok(()) if events.len() < MAX_HELD_EVENTS => {
-                    return events.iter().for_each(|(kind, event)| self.take_event(kind, event));
+            self.held.updates.replace(Some(Vec::new()));
+            self.held.has_gap.set(false);
+            match self.resync().await {
+                Ok(()) if self.held.has_gap.get() => cause = "they come too fast".into(),
+                Ok(()) => {
+                    let held = self.held.updates.take().into_iter().flatten();
+                    return held.for_each(|(session, update)| self.take_live(&session, update));
                 }
-                Ok(()) => cause = "they come too fast".into(),
                 Err(failure) => cause = failure.message,
             }
-            self.held.0.replace(Some(Vec::new()));
             self.api.host.sleep(RETRY_DELAY_MS).await;
         }
-        self.held.0.take();
+        self.held.updates.take();
         self.update_turn(|turn| turn.error(format!("OpenCode's events were lost: {cause}"), false));
     }
 
@@ -73,69 +84,54 @@ impl Run {
             self.read_session(&session).await?;
             read.push(session);
         }
-        let (permissions, questions): (Vec<Value>, Vec<Value>) =
-            try_join(self.api.get("/permission"), self.api.get("/question")).await?;
-        let is_ours = |request: &&Value| self.follows(request["sessionID"].text());
-        permissions.iter().filter(is_ours).for_each(|request| self.take_permission(request));
-        questions.iter().filter(is_ours).for_each(|request| self.take_question(request));
+        let api = self.api.cutting(MAX_STRING_BYTES);
+        for (session, request) in per_major!(api.major, waiting(&api).await)? {
+            if self.follows(&session) {
+                self.take(&session, request);
+            }
+        }
 
         // Only a session that was idle throughout is sure to have had all its messages read.
-        let after = self.statuses().await?;
-        self.update(|progress| {
+        let mut after = self.statuses().await?;
+        self.progress.update(|progress| {
             // A subagent's end goes before its parent's.
             for id in read.iter().rev() {
                 let overtaken = progress
                     .sessions
                     .get(id)
                     .is_some_and(|session| session.status_event > status_events);
-                match after.get(id) {
+                match after.remove(id) {
                     _ if overtaken => {}
                     Some(status) => progress.status(id, status),
                     None if before.contains_key(id) => {}
-                    None => progress.status(id, &json!({"type": "idle"})),
+                    None => progress.status(id, Status::Idle),
                 }
             }
         });
         Ok(())
     }
 
-    /// The sessions of this directory that are not idle.
-    pub async fn statuses(&self) -> Result<BTreeMap<String, Value>> {
-        let mut statuses: BTreeMap<String, Value> = self.api.get("/session/status").await?;
-        statuses.retain(|_, status| status["type"] != "idle");
-        Ok(statuses)
+    /// The sessions that are not idle.
+    pub async fn statuses(&self) -> Result<BTreeMap<String, Status>> {
+        per_major!(self.api.major, statuses(&self.api).await)
     }
 
-    async fn read_session(&self, session: &str) -> Result<()> {
-        let is_new = |info: &Value| info["time"]["created"].count() >= self.opened_at_ms;
-        let mut pages = Pages::new(&self.api, session);
+    async fn read_session(self: &Rc<Self>, session: &str) -> Result<()> {
+        let mut pages = Pages::new(&self.api, session, MAX_STRING_BYTES);
         let mut newest_first = Vec::new();
         while let Some(page) = pages.next().await? {
-            let reaches_back = !page.iter().all(|message| is_new(&message["info"]));
-            let fresh = page.into_iter().rev().filter(|message| is_new(&message["info"]));
-            newest_first.extend(fresh.map(without_output));
+            let reaches_back = page.iter().any(|message| message.created_at_ms < self.opened_at_ms);
+            newest_first.extend(
+                page.into_iter().filter(|message| message.created_at_ms >= self.opened_at_ms),
+            );
             if reaches_back {
                 break;
             }
         }
-        let children: Vec<Value> = self.api.get(&session_path(session, "/children")).await?;
-        self.update(|progress| {
-            for message in newest_first.iter().rev() {
-                progress.message(&message["info"]);
-                message["parts"].items().iter().for_each(|part| progress.part(part, &self.catalog));
-            }
-            children.iter().filter(|child| is_new(child)).for_each(|child| progress.adopt(child));
-        });
+        let children = per_major!(self.api.major, sessions::children(&self.api, session).await)?;
+        let children = children.into_iter().filter(|child| child.time.created >= self.opened_at_ms);
+        let updates = newest_first.into_iter().rev().flat_map(|message| message.updates);
+        updates.chain(children.map(Update::Child)).for_each(|update| self.take(session, update));
         Ok(())
     }
-}
-
-/// Tool output is most of a message, and of no use here.
-fn without_output(mut message: Value) -> Value {
-    for part in message.get_mut("parts").and_then(Value::as_array_mut).into_iter().flatten() {
-        if let Some(state) = part.get_mut("state").and_then(Value::as_object_mut) {
-            state.retain(|name, _| name == "status" || name == "input");
-        }
-    }
-    message
 }

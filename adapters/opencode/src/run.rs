@@ -3,20 +3,19 @@
 use std::rc::Rc;
 
 use adapter_sdk::futures::future::try_join_all;
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Event, Failure, Outcome, Result, RunId, Value, Watched, json};
+use adapter_sdk::{Attachment, Event, Failure, Outcome, Result, RunId, Watched, json};
 
-use crate::api::{Api, session_path};
+use crate::api::{Api, Major};
 use crate::instances::Claim;
-use crate::models::Catalog;
+use crate::open::{Prepared, Survey};
 use crate::permissions::Requests;
 use crate::progress::Progress;
 use crate::project::Project;
 use crate::resync::Held;
-use crate::rules::Agent;
 use crate::sessions;
 use crate::tools::Tools;
 use crate::turn::Turn;
+use crate::updates::{Status, Update};
 
 /// How long a session may be idle and owe an answer before the server is asked about it.
 const QUIET_MS: u64 = 3000;
@@ -35,13 +34,8 @@ pub struct Run {
     pub id: RunId,
     pub opened_at_ms: u64,
     pub api: Api,
-    pub session: String,
-    /// What OpenCode's relative paths start from: the repository's root, or `/`.
-    pub worktree: String,
-    /// The fields that go with every prompt.
-    pub settings: Value,
-    pub agents: Vec<Agent>,
-    pub catalog: Catalog,
+    pub prepared: Prepared,
+    pub survey: Survey,
     pub tools: Tools,
     pub untrusted: Option<Project>,
     pub progress: Watched<Progress>,
@@ -51,44 +45,85 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn take_event(self: &Rc<Self>, kind: &str, properties: &Value) {
-        if self.held.keeps(kind, properties) {
-            return;
-        }
-        let (session, info) = (properties["sessionID"].text(), &properties["info"]);
-        if kind == "session.created" && self.follows(info["parentID"].text()) {
-            self.update(|progress| progress.adopt(info));
-        }
-        if !self.follows(session) {
-            return;
-        }
-        match kind {
-            "session.status" => {
-                self.update(|progress| progress.status_event(session, &properties["status"]))
-            }
-            "session.error" => {
-                self.update(|progress| progress.error(session, &properties["error"]))
-            }
-            "session.compacted" => self.emit(Event::named("context.compacted", &json!({}))),
-            "message.updated" => self.update(|progress| progress.message(info)),
-            "message.part.updated" => {
-                self.update(|progress| progress.part(&properties["part"], &self.catalog));
-                self.api.host.alive(self.id);
-            }
-            "message.part.delta" => self.api.host.alive(self.id),
-            "permission.asked" => self.take_permission(properties),
-            "question.asked" => self.take_question(properties),
-            "permission.replied" | "question.replied" | "question.rejected" => {
-                self.requests.update(|requests| requests.close(properties["requestID"].text()));
-            }
-            _ => {}
+    pub fn take_event(self: &Rc<Self>, session: String, updates: Result<Vec<Update>>) {
+        match updates {
+            Ok(updates) => updates.into_iter().for_each(|update| self.take_live(&session, update)),
+            // It may have been a request that is waited on, or tokens that a budget counts.
+            Err(failure) => drop(self.update_turn(|turn| turn.error(failure.message, false))),
         }
     }
 
-    pub async fn prompt(self: &Rc<Self>, text: &str) -> Result<Outcome> {
+    /// Takes the start of an event that was too large to read.
+    pub fn take_oversized(self: &Rc<Self>, head: &str) {
+        let field = |text: &str, name: &str| {
+            Some(text.split_once(&format!(r#""{name}":""#))?.1.split('"').next()?.to_owned())
+        };
+        let Some(session) = field(head, "sessionID").filter(|id| self.follows(id)) else { return };
+        match head
+            .split_once(r#""type":"permission.asked""#)
+            .and_then(|(_, rest)| field(rest, "id"))
+        {
+            Some(request) => self.refuse_oversized(session, request),
+            None => self.recover(),
+        }
+    }
+
+    pub fn take_live(self: &Rc<Self>, session: &str, update: Update) {
+        if matches!(update, Update::Alive | Update::Part { .. }) {
+            self.api.host.alive(self.id);
+        }
+        match self.held.pass(session, update) {
+            Some(Update::Status(status)) => {
+                self.progress.update(|progress| progress.status_event(session, status));
+            }
+            Some(update) => self.take(session, update),
+            None => {}
+        }
+    }
+
+    pub fn take(self: &Rc<Self>, session: &str, update: Update) {
+        let update = match update {
+            Update::Alive => return,
+            Update::Compacted => return self.emit(Event::named("context.compacted", &json!({}))),
+            Update::Request(request) => return self.take_request(session.into(), request),
+            Update::Questions(questions) => return self.take_questions(session.into(), questions),
+            Update::Settled(id) => return self.requests.update(|requests| requests.close(&id)),
+            update => update,
+        };
+        self.progress.update(|progress| match update {
+            Update::Child(child) => progress.adopt(child),
+            Update::Status(status) => progress.status(session, status),
+            Update::Fault(fault) => progress.fault(session, fault),
+            Update::HttpStatus(status) => progress.http_status(session, status),
+            Update::Prompt { id, at_ms } => {
+                if let Some(turn) = progress.turn_of(session) {
+                    turn.store(id, at_ms);
+                }
+            }
+            Update::StepBegan(step) => progress.step_began(session, step),
+            Update::StepEnded { step, ending } => progress.step_ended(&step, ending),
+            Update::Part { step, id, part } => {
+                progress.part(session, &step, id, part, &self.survey.catalog);
+            }
+            Update::Summarized(spent) => progress.spend(&spent, false),
+            _ => {}
+        });
+    }
+
+    pub async fn prompt(self: &Rc<Self>, text: &str, images: &[Attachment]) -> Result<Outcome> {
+        // OpenCode would send a note of their absence instead.
+        if let Some(model) = self.prepared.model.as_ref().filter(|_| !images.is_empty())
+            && !self.survey.catalog.require(model)?.takes_images
+        {
+            return Err(Failure::unsupported(format!(
+                "the model {}/{} takes no images; choose one that does, or leave out attachments",
+                model.provider, model.id
+            )));
+        }
         let id = sessions::new_message_id(&self.api.host);
-        self.update(|progress| progress.turn = Some(Turn::new(&id)));
-        if let Err(failure) = self.send(&id, text).await {
+        let turn = Turn::new(&id, self.api.host.now_ms());
+        self.progress.update(|progress| progress.turn = Some(turn));
+        if let Err(failure) = self.send(&id, text, images).await {
             self.update_turn(Turn::lost);
             return Err(failure);
         }
@@ -122,7 +157,7 @@ impl Run {
         }
         let id = sessions::new_message_id(&self.api.host);
         self.update_turn(|turn| turn.steer(&id));
-        let sent = self.send(&id, text).await;
+        let sent = self.send(&id, text, &[]).await;
         if sent.is_err() {
             self.update_turn(|turn| turn.withdraw(&id));
         }
@@ -152,25 +187,25 @@ impl Run {
         self.abort().await?;
         // The last events hold the turn's usage, and must not be taken for the next turn's.
         self.api.host.within(ABORT_EVENTS_MS, self.until(Progress::is_quiet)).await;
-        self.update(|progress| {
+        self.progress.update(|progress| {
             let sessions: Vec<String> = progress.sessions.keys().cloned().collect();
-            sessions.iter().for_each(|id| progress.status(id, &json!({"type": "idle"})));
+            sessions.iter().for_each(|id| progress.status(id, Status::Idle));
         });
         self.update_turn(Turn::stopped);
         Ok(())
     }
 
-    pub fn emit(&self, event: Event) {
-        self.api.host.emit(self.id, event);
+    pub async fn release(&self) -> Result<()> {
+        self.stop().await?;
+        // Its user is not to be asked about everything from now on. If this fails, that is all.
+        if self.api.major == Major::Two && !self.prepared.rules.is_empty() {
+            let _ = crate::v2::sessions::set_rules(&self.api, &self.prepared.session, &[]).await;
+        }
+        Ok(())
     }
 
-    /// Changes the run's progress, and sends the events that come of it.
-    pub fn update<T>(&self, change: impl FnOnce(&mut Progress) -> T) -> T {
-        let (result, events) = self
-            .progress
-            .update(|progress| (change(progress), std::mem::take(&mut progress.events)));
-        events.into_iter().for_each(|event| self.emit(event));
-        result
+    pub fn emit(&self, event: Event) {
+        self.api.host.emit(self.id, event);
     }
 
     pub async fn until(&self, holds: impl Fn(&Progress) -> bool) {
@@ -186,22 +221,23 @@ impl Run {
     }
 
     pub fn update_turn<T>(&self, change: impl FnOnce(&mut Turn) -> T) -> Option<T> {
-        self.update(|progress| progress.turn.as_mut().map(change))
+        self.progress.update(|progress| progress.turn.as_mut().map(change))
     }
 
-    async fn send(&self, id: &str, text: &str) -> Result<()> {
-        let mut body = self.settings.clone();
-        body["messageID"] = id.into();
-        body["parts"] = json!([{"type": "text", "text": text}]);
-        self.api.post(&session_path(&self.session, "/prompt_async"), &body).await.map(drop)
+    async fn send(&self, id: &str, text: &str, images: &[Attachment]) -> Result<()> {
+        per_major!(self.api.major, prompt(&self.api, &self.prepared, id, text, images).await)?;
+        // OpenCode 1 answers before it has looked at the prompt.
+        if self.api.major == Major::Two {
+            self.update_turn(|turn| turn.queue(id));
+        }
+        Ok(())
     }
 
-    /// An abort always answers `true`, so only the status confirms it.
+    /// An abort is answered whatever came of it, so only the status confirms it.
     async fn abort(&self) -> Result<()> {
-        let mut busy = vec![self.session.clone()];
+        let mut busy = vec![self.prepared.session.clone()];
         for _ in 0..MAX_ABORTS {
-            let abort =
-                async |id: &String| self.api.post(&session_path(id, "/abort"), &json!({})).await;
+            let abort = async |id: &String| per_major!(self.api.major, abort(&self.api, id).await);
             try_join_all(busy.iter().map(abort)).await?;
             busy = self.statuses().await?.into_keys().filter(|id| self.follows(id)).collect();
             if busy.is_empty() {

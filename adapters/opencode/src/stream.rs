@@ -4,12 +4,14 @@ use std::cell::Cell;
 use std::pin::pin;
 use std::rc::Rc;
 
-use adapter_sdk::futures::future::{join, join_all, select};
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Event, Value, Watched, json};
+use adapter_sdk::futures::future::select;
+use adapter_sdk::json::Ignored;
+use adapter_sdk::{Event, Watched, json};
 
 use crate::OpenCode;
-use crate::api::Api;
+use crate::api::{Api, Major};
+use crate::run::Run;
+use crate::updates::Notice;
 
 /// Three of the server's heartbeats, and some slack.
 const SILENCE_LIMIT_MS: u64 = 35_000;
@@ -21,7 +23,7 @@ const RECONNECT_DELAY_MS: u64 = 100;
 
 #[derive(Default)]
 pub struct Stream {
-    request: Cell<Option<u64>>,
+    request: Cell<Option<(u64, Major)>>,
     connected: Watched<bool>,
     frames: Cell<u64>,
 }
@@ -34,22 +36,24 @@ impl Stream {
 
 impl OpenCode {
     pub(crate) fn take_event(&self, request: u64, text: &str) {
-        if self.stream.request.get() != Some(request) {
+        let Some((_, major)) = self.stream.request.get().filter(|(id, _)| *id == request) else {
             return;
-        }
+        };
         self.stream.frames.set(self.stream.frames.get() + 1);
-        let Some(frame) = json::parse::<Value>(text) else { return };
-        let properties = &frame["payload"]["properties"];
-        match frame["payload"]["type"].text() {
-            "server.connected" => self.stream.connected.update(|connected| *connected = true),
-            "server.instance.disposed" => self.instances.disposed(properties["directory"].text()),
-            kind if properties["sessionID"].is_string() => {
-                let runs = self.all_runs();
-                let here =
-                    runs.iter().filter(|run| frame["directory"] == run.api.directory.as_str());
-                here.for_each(|run| run.take_event(kind, properties));
+        if let Some(notice) = per_major!(major, read_event(text)) {
+            self.take_notice(notice);
+        }
+    }
+
+    pub(crate) fn take_notice(&self, notice: Notice) {
+        match notice {
+            Notice::Connected => self.stream.connected.update(|connected| *connected = true),
+            Notice::Disposed(directory) => self.instances.disposed(&directory),
+            Notice::Session(session, updates) => {
+                if let Some(run) = self.all_runs().iter().find(|run| run.follows(&session)) {
+                    run.take_event(session, updates);
+                }
             }
-            _ => {}
         }
     }
 
@@ -73,14 +77,14 @@ impl OpenCode {
 
     /// Follows one stream until it ends or falls silent. False if it never opened.
     async fn listen(&self, api: &Api) -> bool {
-        let (request, end) = self.host.event_stream(api.request("GET", "/global/event"));
-        self.stream.request.set(Some(request));
+        let path = per_major!(api.major, EVENTS);
+        let (request, end) = self.host.event_stream(api.request("GET", path));
+        self.stream.request.set(Some((request, api.major)));
         let watch = async {
             if self.host.within(CONNECT_LIMIT_MS, self.stream.connected()).await.is_some() {
                 self.announce("transport.recovered");
-                let recover = join_all(self.all_runs().into_iter().map(|run| run.recover()));
-                let stay = join(recover, std::future::pending::<()>());
-                select(pin!(stay), pin!(self.silence())).await;
+                self.all_runs().iter().for_each(Run::recover);
+                self.silence(api).await;
             }
         };
         select(pin!(end), pin!(watch)).await;
@@ -89,15 +93,21 @@ impl OpenCode {
     }
 
     /// Ends when runs have waited a whole period without a frame. An idle server sets no timer.
-    async fn silence(&self) {
+    async fn silence(&self, api: &Api) {
         loop {
             self.runs.until(|runs| (!runs.is_empty()).then_some(())).await;
             let before = self.stream.frames.get();
             self.host.sleep(SILENCE_LIMIT_MS).await;
-            if self.stream.frames.get() == before {
+            if self.stream.frames.get() == before && !self.is_merely_quiet(api).await {
                 return;
             }
         }
+    }
+
+    /// OpenCode 2's heartbeats are comments, which do not reach an adapter.
+    async fn is_merely_quiet(&self, api: &Api) -> bool {
+        let answer = self.host.within(CONNECT_LIMIT_MS, api.get::<Ignored>(crate::v2::ABOUT));
+        api.major == Major::Two && matches!(answer.await, Some(Ok(_)))
     }
 
     fn announce(&self, name: &str) {

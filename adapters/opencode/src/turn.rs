@@ -1,45 +1,54 @@
-//! Decides from a session's events when its turn is over, and how it ended.
+//! Decides from a session's updates when its turn is over, and how it ended.
 //!
 //! Idle proves nothing by itself. It also comes before a failed answer is complete, before a
 //! prompt has been taken up, and between the answers to a prompt and to its steering.
 
 use std::collections::BTreeMap;
 
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Ending, Outcome, Value};
+use adapter_sdk::{Ending, Outcome};
 
-use crate::api::describe_error;
+use crate::api::is_cut;
+use crate::updates::Step;
 
 pub struct Turn {
     pub outcome: Option<Outcome>,
     /// An abort is under way, whose reply ends the turn.
     pub aborting: bool,
+    pub began_at_ms: u64,
     /// The ids of the prompt and its steering. The last one is owed an answer.
     prompts: Vec<String>,
+    /// The latest of those that waits in OpenCode 2's inbox, or has passed through it.
+    queued: Option<String>,
     /// When each user message was stored. Compaction adds some of its own.
     stored_at_ms: BTreeMap<String, u64>,
     answer: Option<Answer>,
     error: Option<String>,
 }
 
-/// The newest assistant message.
+/// The newest step.
 struct Answer {
     id: String,
-    parent: String,
-    created_at_ms: u64,
+    parent: Option<String>,
+    began_at_ms: u64,
+    is_summary: bool,
+    has_tools: bool,
     /// Present once it is complete.
     ending: Option<Ending>,
-    /// By part id, which sorts by time. A summary of the session has none.
-    texts: Option<BTreeMap<String, String>>,
+    /// What the steps said that this one was asked to finish.
+    beginning: String,
+    /// By part id, which sorts by time.
+    texts: BTreeMap<String, String>,
     has_new_text: bool,
 }
 
 impl Turn {
-    pub fn new(prompt: &str) -> Self {
+    pub fn new(prompt: &str, now_ms: u64) -> Self {
         Self {
             outcome: None,
             aborting: false,
+            began_at_ms: now_ms,
             prompts: vec![prompt.into()],
+            queued: None,
             stored_at_ms: BTreeMap::new(),
             answer: None,
             error: None,
@@ -59,9 +68,13 @@ impl Turn {
         self.prompts.retain(|id| id != prompt);
     }
 
-    /// Whether the server has stored the latest prompt.
+    pub fn queue(&mut self, prompt: &str) {
+        self.queued = Some(prompt.into());
+    }
+
+    /// Whether the server has the latest prompt.
     pub fn is_received(&self) -> bool {
-        self.latest_stored_at_ms().is_some()
+        self.latest_stored_at_ms().is_some() || self.queued.as_ref() == self.prompts.last()
     }
 
     /// Whether nothing that was sent could still set the session to work.
@@ -69,46 +82,62 @@ impl Turn {
         self.answer().is_some_and(|answer| answer.ending.is_some())
     }
 
-    pub fn user_message(&mut self, info: &Value) {
-        self.stored_at_ms.insert(info["id"].text().into(), info["time"]["created"].count());
+    pub fn store(&mut self, prompt: String, at_ms: u64) {
+        self.stored_at_ms.entry(prompt).or_insert(at_ms);
     }
 
-    pub fn assistant_message(&mut self, info: &Value) {
-        let (id, created_at_ms) = (info["id"].text(), info["time"]["created"].count());
-        let is_newer = |known: &Answer| (created_at_ms, id) > (known.created_at_ms, &known.id);
-        if self.answer.as_ref().is_none_or(is_newer) {
-            // The session has got past it, as when it compacts after an overflow.
-            self.error = None;
-            self.answer = Some(Answer {
-                id: id.into(),
-                parent: info["parentID"].text().into(),
-                created_at_ms,
-                ending: None,
-                texts: (info["summary"] != true).then(BTreeMap::new),
-                has_new_text: false,
-            });
-        }
-        if let Some(answer) = self.answer.as_mut().filter(|answer| answer.id == id)
-            && !info["time"]["completed"].is_null()
+    pub fn step_began(&mut self, step: &Step) {
+        let is_newer =
+            |known: &Answer| (step.began_at_ms, &step.id) > (known.began_at_ms, &known.id);
+        // A final answer that fills the context is followed by a summary, and remains the answer.
+        let is_final = |known: &Answer| known.ending == Some(Ending::Succeeded) && !known.has_tools;
+        if !self.answer.as_ref().is_none_or(is_newer)
+            || (step.is_summary && self.answer().is_some_and(is_final))
         {
-            answer.ending = Some(ending(info));
+            return;
+        }
+        // OpenCode 2 has the model go on with an answer that was cut off.
+        let was_cut = |known: &&Answer| {
+            step.parent.is_none() && known.id != step.id && !known.has_tools && !is_final(known)
+        };
+        let beginning = self.answer().filter(was_cut).and_then(Answer::text).unwrap_or_default();
+        // The session has got past it, as when it compacts after an overflow.
+        self.error = None;
+        self.answer = Some(Answer {
+            id: step.id.clone(),
+            parent: step.parent.clone(),
+            began_at_ms: step.began_at_ms,
+            is_summary: step.is_summary,
+            has_tools: false,
+            ending: None,
+            beginning,
+            texts: BTreeMap::new(),
+            has_new_text: false,
+        });
+    }
+
+    pub fn step_ended(&mut self, step: &str, ending: Ending) {
+        if let Some(answer) = self.step(step) {
+            answer.ending = Some(ending);
         }
     }
 
-    pub fn text_part(&mut self, part: &Value) {
-        let text = part["text"].text();
-        if let Some(answer) =
-            self.answer.as_mut().filter(|answer| answer.id == part["messageID"].text())
-            && let Some(texts) = &mut answer.texts
-            && !text.is_empty()
-            && part["ignored"] != true
-        {
-            let earlier = texts.insert(part["id"].text().into(), text.into());
-            answer.has_new_text |= earlier.as_deref() != Some(text);
+    pub fn tool_called(&mut self, step: &str) {
+        if let Some(answer) = self.step(step) {
+            answer.has_tools = true;
         }
     }
 
-    /// The newest message's text, unless it is as it was when last taken.
+    pub fn text(&mut self, step: &str, id: String, text: String) {
+        let Some(answer) = self.step(step).filter(|answer| !answer.is_summary) else { return };
+        let known = answer.texts.get(&id);
+        if !text.is_empty() && known.is_none_or(|known| *known != text && !is_cut(&text)) {
+            answer.texts.insert(id, text);
+            answer.has_new_text = true;
+        }
+    }
+
+    /// The newest step's text, unless it is as it was when last taken.
     pub fn take_new_text(&mut self) -> Option<String> {
         let answer = self.answer.as_mut()?;
         std::mem::take(&mut answer.has_new_text).then(|| answer.text()).flatten()
@@ -123,7 +152,7 @@ impl Turn {
 
     pub fn idle(&mut self) {
         let outcome = match self.answer() {
-            Some(answer) => answer.ending.clone().map(|ending| Outcome::new(ending, answer.text())),
+            Some(answer) => answer.outcome(),
             None => self.error.clone().map(Outcome::failed),
         };
         if let Some(outcome) = outcome {
@@ -148,37 +177,43 @@ impl Turn {
         }
     }
 
+    fn step(&mut self, id: &str) -> Option<&mut Answer> {
+        self.answer.as_mut().filter(|answer| answer.id == id)
+    }
+
     fn latest_stored_at_ms(&self) -> Option<u64> {
         self.stored_at_ms.get(self.prompts.last()?).copied()
     }
 
-    /// The newest message, if it answers the latest prompt or something after that.
+    /// The newest step, if it answers the latest prompt or something after that.
     fn answer(&self) -> Option<&Answer> {
         let answer = self.answer.as_ref()?;
-        let follows = Some(&answer.parent) == self.prompts.last()
-            || (!self.prompts.contains(&answer.parent)
-                && *self.stored_at_ms.get(&answer.parent)? >= self.latest_stored_at_ms()?);
-        follows.then_some(answer)
+        let asked_at_ms = match &answer.parent {
+            Some(parent) if Some(parent) == self.prompts.last() => return Some(answer),
+            Some(parent) if self.prompts.contains(parent) => return None,
+            Some(parent) => *self.stored_at_ms.get(parent)?,
+            None => answer.began_at_ms,
+        };
+        (asked_at_ms >= self.latest_stored_at_ms()?).then_some(answer)
     }
 }
 
 impl Answer {
     fn text(&self) -> Option<String> {
-        let texts: Vec<&str> =
-            self.texts.iter().flat_map(BTreeMap::values).map(String::as_str).collect();
-        (!texts.is_empty()).then(|| texts.join("\n"))
+        let texts: Vec<&str> = self.texts.values().map(String::as_str).collect();
+        Some(format!("{}{}", self.beginning, texts.join("\n"))).filter(|text| !text.is_empty())
     }
-}
 
-fn ending(info: &Value) -> Ending {
-    if !info["error"].is_null() {
-        return Ending::Failed(describe_error(&info["error"]));
+    fn outcome(&self) -> Option<Outcome> {
+        let reason = match self.ending.clone()? {
+            Ending::Succeeded if self.is_summary => {
+                "OpenCode compacted the session and then gave no answer"
+            }
+            Ending::Succeeded if self.texts.values().any(|text| is_cut(text)) => {
+                "the answer is too large to be read; it is in OpenCode's session"
+            }
+            ending => return Some(Outcome::new(ending, self.text())),
+        };
+        Some(Outcome::new(Ending::Failed(reason.into()), self.text()))
     }
-    let reason = match info["finish"].text() {
-        _ if info["summary"] == true => "OpenCode compacted the session and then gave no answer",
-        "" | "tool-calls" | "error" => "OpenCode ended the turn before its answer",
-        "length" => "the answer was cut at the model's output limit",
-        _ => return Ending::Succeeded,
-    };
-    Ending::Failed(reason.into())
 }

@@ -1,28 +1,28 @@
 //! Pi's extension dialogs: the gate's permission requests, and other extensions' questions.
 
-use std::pin::pin;
 use std::rc::Rc;
 
-use adapter_sdk::futures::future::{Either, select};
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Access, Decision, PermissionRequest, RunId, Value, json};
+use adapter_sdk::{Access, Decision, PermissionRequest, RunId, Value, json, text, unless};
 
-use crate::{Pi, State, tool_paths};
+use crate::wire::{Dialog, GateCall};
+use crate::{Pi, State};
 
 impl Pi {
-    pub(crate) fn take_dialog(self: &Rc<Self>, run: RunId, dialog: Value) {
-        match dialog["method"].text() {
-            "setStatus" if dialog["statusKey"] == "host.gate" => {
-                self.state.update(|state| state.gate = json::parse(dialog["statusText"].text()));
+    pub(crate) fn take_dialog(self: &Rc<Self>, frame: &str) {
+        let Some(dialog) = json::parse::<Dialog>(frame) else {
+            // It may wait for an answer all the same.
+            return self.take_oversized(frame);
+        };
+        match (dialog.method.as_str(), self.run.get()) {
+            ("setStatus", Some(run)) => self.take_status(run, &dialog),
+            ("notify", _) if matches!(dialog.notify_type.as_deref(), Some("warning" | "error")) => {
+                self.warn(&dialog.message.unwrap_or_default());
             }
-            "notify" if matches!(dialog["notifyType"].text(), "warning" | "error") => {
-                self.warn(dialog["message"].text());
-            }
-            "select" | "confirm" | "input" | "editor" => {
-                let pi = self.clone();
+            ("select" | "confirm" | "input" | "editor", run) => {
+                let (pi, run) = (self.clone(), run.filter(|_| !self.is_stopping()));
                 self.host.detach(async move {
-                    let reply = if pi.is_stopping() { None } else { pi.reply(run, &dialog).await };
-                    pi.close_dialog(dialog["id"].text(), reply);
+                    let reply = async { pi.reply(run?, &dialog).await }.await;
+                    pi.close_dialog(&dialog.id, reply);
                 });
             }
             _ => {}
@@ -39,10 +39,25 @@ impl Pi {
         self.host.write_line(json!({"type": "extension_ui_response", "id": id, key: value}));
     }
 
-    async fn reply(&self, run: RunId, dialog: &Value) -> Option<Value> {
-        if dialog["title"] == "host.permission" {
-            let call: Value = json::parse(dialog["placeholder"].text())?;
-            let verdict = self.while_wanted(call["id"].as_str(), self.judge(run, &call)).await?;
+    /// The gate has no other way to say something.
+    fn take_status(&self, run: RunId, status: &Dialog) {
+        let text = status.status_text.as_deref().unwrap_or_default();
+        match status.status_key.as_str() {
+            "host.gate" => self.state.update(|state| state.gate = json::parse(text)),
+            "host.busy" => drop(self.update_turn(|turn| turn.held = !text.is_empty())),
+            "host.model" => {
+                if let Some(model) = json::parse(text) {
+                    self.change_model(run, |state| state.model = Some(model));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    async fn reply(&self, run: RunId, dialog: &Dialog) -> Option<Value> {
+        if dialog.title.as_deref() == Some("host.permission") {
+            let call: GateCall = json::parse(dialog.placeholder.as_deref()?)?;
+            let verdict = self.while_wanted(Some(&call.id), self.judge(run, &call)).await?;
             let verdict =
                 verdict.unwrap_or_else(|reason| json!({"allow": false, "reason": reason}));
             return Some(verdict.to_string().into());
@@ -50,7 +65,7 @@ impl Pi {
         let request = PermissionRequest::new(run, "question", Access::Question(question(dialog)));
         let decision = self.while_wanted(None, self.host.ask(request));
         // An extension that set a timeout goes on without its answer, so the question is moot.
-        let decision = match dialog["timeout"].count() {
+        let decision = match dialog.timeout.unwrap_or_default() as u64 {
             0 => decision.await?,
             timeout_ms => self.host.within(timeout_ms, decision).await??,
         };
@@ -71,25 +86,21 @@ impl Pi {
             let call_ended = call.is_some() && state.last_ended_call.as_deref() == call;
             (call_ended || state.dialog_epoch != epoch).then_some(())
         };
-        match select(pin!(work), pin!(self.state.until(moot))).await {
-            Either::Left((result, _)) => Some(result),
-            Either::Right(_) => None,
-        }
+        unless(work, self.state.until(moot)).await
     }
 
     /// The gate's answer if the call may go ahead, else the reason for the model.
-    async fn judge(&self, run: RunId, call: &Value) -> Result<Value, String> {
-        let tool = call["tool"].text();
-        let mut request = PermissionRequest::new(run, tool, self.access(call)?);
-        request.aliases = call["aliases"].items().iter().filter_map(Value::some_text).collect();
+    async fn judge(&self, run: RunId, call: &GateCall) -> Result<Value, String> {
+        let mut request = PermissionRequest::new(run, &call.tool, self.access(call));
+        request.aliases.clone_from(&call.aliases);
         if matches!(request.access, Access::Tool(_)) {
-            request.summary = format!("{tool} {}", call["arguments"].text());
+            request.summary = format!("{} {}", call.tool, call.arguments);
         }
         let has_path = matches!(request.access, Access::Read(_) | Access::Write(_));
         match self.host.ask(request).await {
             Decision::Allow(_) if !has_path => Ok(json!({"allow": true})),
             Decision::Allow(paths) => match paths.as_slice() {
-                [real] => Ok(json!({"allow": true, "path": tool_paths::literal(&real.path)})),
+                [real] => Ok(json!({"allow": true, "path": real.path})),
                 _ => Err("The bridge did not judge this path.".into()),
             },
             Decision::Deny(reason) | Decision::Answer(reason) => Err(reason),
@@ -99,50 +110,44 @@ impl Pi {
 
     /// An extension can take a built-in tool's name. It is then held to that tool's limits, but
     /// not trusted to be as harmless.
-    fn access(&self, call: &Value) -> Result<Access, String> {
-        let (tool, input) = (call["tool"].text(), &call["input"]);
-        let built_in = call["source"].text().starts_with("builtin:");
-        let harmless = call["annotations"]["readOnlyHint"] == true;
-        let paths = || {
-            let written = input["path"].as_str().unwrap_or(".");
-            let home = &self.host.environment().home;
-            tool_paths::resolve(written, call["cwd"].text(), home).map(|path| vec![path])
-        };
+    fn access(&self, call: &GateCall) -> Access {
+        let built_in = call.source.starts_with("builtin:");
+        let harmless = call.annotations.read_only_hint == Some(true);
         let may_read = built_in || harmless || !self.state.read(|state| state.read_only);
-        Ok(match tool {
-            "read" | "ls" | "grep" | "find" if may_read => Access::Read(paths()?),
-            "write" | "edit" if input["path"].is_string() => Access::Write(paths()?),
-            "bash" | "powershell" => Access::Execute(input["command"].text().into()),
+        match (call.tool.as_str(), call.input.path.clone()) {
+            ("write" | "edit", Some(path)) => Access::Write(vec![path]),
+            (_, Some(_)) if may_read && call.in_skill => Access::Tool(true),
+            ("read" | "ls" | "grep" | "find", Some(path)) if may_read => Access::Read(vec![path]),
+            ("bash" | "powershell", _) => {
+                Access::Execute(call.input.command.clone().unwrap_or_default())
+            }
             // Each call that a script makes is asked for by itself.
-            "codemode" | "tool_search" if built_in => Access::Tool(true),
+            ("codemode" | "tool_search", _) if built_in => Access::Tool(true),
             _ => Access::Tool(harmless),
-        })
+        }
     }
 }
 
-fn question(dialog: &Value) -> String {
-    let parts = ["title", "message", "placeholder", "prefill"];
-    let mut lines: Vec<String> = parts.iter().filter_map(|key| dialog[key].some_text()).collect();
-    let options = dialog["options"].items().iter().zip(1..);
-    lines.extend(options.map(|(option, number)| format!("{number}. {}", option.text())));
-    if dialog["method"] == "confirm" {
+fn question(dialog: &Dialog) -> String {
+    let parts = [&dialog.title, &dialog.message, &dialog.placeholder, &dialog.prefill];
+    let mut lines: Vec<String> =
+        parts.into_iter().flatten().filter(|part| !part.is_empty()).cloned().collect();
+    lines.extend(text::numbered(&dialog.options));
+    if dialog.method == "confirm" {
         lines.push("Answer yes or no.".into());
     }
     lines.join("\n")
 }
 
-fn answer(dialog: &Value, decision: Decision) -> Option<Value> {
-    match (dialog["method"].text(), decision) {
+fn answer(dialog: &Dialog, decision: Decision) -> Option<Value> {
+    match (dialog.method.as_str(), decision) {
         ("confirm", Decision::Allow(_)) => Some(true.into()),
         ("confirm", Decision::Answer(text)) => {
             let word = text.trim().trim_end_matches(['.', '!']).to_lowercase();
             Some(matches!(word.as_str(), "yes" | "y" | "true" | "ok").into())
         }
         ("select", Decision::Answer(text)) => {
-            let (options, text) = (dialog["options"].items(), text.trim());
-            let named = options.iter().find(|option| option.text().eq_ignore_ascii_case(text));
-            let numbered = || options.get(text.parse::<usize>().ok()?.checked_sub(1)?);
-            named.or_else(numbered).cloned()
+            text::chosen(&dialog.options, &text).cloned().map(Into::into)
         }
         (_, Decision::Answer(text)) => Some(text.into()),
         _ => None,

@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
-use adapter_sdk::json::{self, Lenient};
-use adapter_sdk::{Ending, Failure, Value};
+use adapter_sdk::{Ending, Event, Failure, RunId, json};
 
 use crate::Pi;
+use crate::wire::Kind;
 
+/// Events begin so, which tells their kind with no parsing.
+const LEAD: &str = r#"{"type":""#;
 const UPDATE: &str = r#"{"type":"message_update""#;
 const UPDATE_KIND: &str = r#"Event":{"type":""#;
 
@@ -22,23 +24,24 @@ const REPETITIONS: [&str; 6] = [
 
 impl Pi {
     pub(crate) fn take_frame(self: &Rc<Self>, text: &str) {
-        let Some(run) = self.run.get() else {
-            if text.starts_with(|first: char| first.is_ascii_digit()) {
-                self.state.update(|state| state.version = Some(crate::excerpt(text.trim())));
+        let (run, is_update) = (self.run.get(), text.starts_with(UPDATE));
+        if is_update || REPETITIONS.iter().any(|start| text.starts_with(start)) {
+            run.into_iter().for_each(|run| self.host.alive(run));
+            if is_update {
+                self.take_update(text);
             }
             return;
-        };
-        if text.starts_with(UPDATE) {
-            self.host.alive(run);
-            self.take_update(text);
-        } else if REPETITIONS.iter().any(|start| text.starts_with(start)) {
-            self.host.alive(run);
-        } else if let Some(frame) = json::parse::<Value>(text) {
-            match frame["type"].text() {
-                "response" => self.rpc.take_response(&frame),
-                "extension_ui_request" => self.take_dialog(run, frame),
-                _ => self.take_event(&frame),
+        }
+        let leading: Option<String> =
+            text.strip_prefix(LEAD).and_then(|rest| Some(rest.split_once('"')?.0.into()));
+        let Some(kind) = leading.or_else(|| Some(json::parse::<Kind>(text)?.name)) else { return };
+        match (kind.as_str(), run) {
+            ("response", _) => {
+                json::parse(text).into_iter().for_each(|it| self.rpc.take_response(it))
             }
+            ("extension_ui_request", _) => self.take_dialog(text),
+            (_, Some(run)) => self.take_checked_event(run, &kind, text),
+            (_, None) => {}
         }
     }
 
@@ -48,17 +51,35 @@ impl Pi {
             let (_, rest) = head.split_once(&format!("\"{name}\":\""))?;
             Some(rest.split_once('"')?.0)
         };
-        match (field("type"), field("id"), field("toolCallId")) {
+        match (field("type"), field("id"), field("toolCallId").zip(self.run.get())) {
             (Some("response"), Some(id), _) => {
                 self.rpc.resolve(id, Err(Failure::malformed("Pi's response is too large to read")));
             }
             (Some("extension_ui_request"), Some(id), _) => self.close_dialog(id, None),
-            (Some("tool_execution_end"), _, Some(id)) => self.end_tool(id, false),
+            (Some("tool_execution_start"), _, Some((id, _))) => {
+                self.emit(Event::tool_started(id, field("toolName").unwrap_or("tool"), None));
+            }
+            (Some("tool_execution_end"), _, Some((id, run))) => {
+                self.end_tool(run, id, false, "[The output was too large to read.]");
+            }
             (Some("message_end"), ..) if field("role") == Some("assistant") => {
                 let ending = Ending::Failed("Pi's answer is too large to read".into());
-                self.update_turn(|turn| turn.ending = Some(ending));
+                self.update_turn(|turn| (turn.ending, turn.text) = (Some(ending), None));
             }
             _ => {}
+        }
+    }
+
+    /// A turn whose messages cannot be read would go on with no budget, and end with no answer.
+    fn take_checked_event(self: &Rc<Self>, run: RunId, kind: &str, text: &str) {
+        let Err(failure) = self.take_event(run, kind, text) else { return };
+        // Anything that shares Pi's output can print half a line.
+        if json::parse::<json::Ignored>(text).is_none() {
+            return;
+        }
+        match kind {
+            "message_end" | "agent_settled" => self.give_up(failure.message),
+            _ => self.warn(&failure.message),
         }
     }
 

@@ -1,33 +1,51 @@
 //! Describes, branches and compacts the session that Pi has open.
 
-use adapter_sdk::json::Lenient;
+use adapter_sdk::text::excerpt;
 use adapter_sdk::{
-    Branch, BranchPoint, BranchTarget, Compaction, Context, Failure, Inspection, Result, Value,
-    json,
+    Branch, BranchPoint, BranchTarget, Compaction, Failure, Inspection, Result, json,
 };
+use serde::Deserialize;
 
-use crate::excerpt;
 use crate::rpc::Rpc;
+use crate::wire::{Compacted, SessionState, Statistics};
 
 /// How Pi says that there is nothing to shorten.
 const NOTHING_TO_COMPACT: [&str; 2] = ["Nothing to compact", "Already compacted"];
 
+#[derive(Deserialize)]
+struct Forked {
+    #[serde(default)]
+    cancelled: bool,
+}
+
+#[derive(Deserialize)]
+struct ForkMessages {
+    messages: Vec<ForkMessage>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ForkMessage {
+    entry_id: String,
+    text: String,
+}
+
 pub async fn inspect(rpc: &Rpc) -> Result<Inspection> {
     let (state, statistics) = (rpc.get("get_state"), rpc.get("get_session_stats"));
     let branch_points = branch_points(rpc).await?;
-    let (state, statistics) = (state.await?, statistics.await?);
-    let tokens = &statistics["tokens"];
+    let (state, statistics): (SessionState, Statistics) = (state.await?, statistics.await?);
+    let tokens = &statistics.tokens;
     let session_usage = json!({
-        "totalTokens": tokens["total"],
-        "inputTokens": tokens["input"],
-        "outputTokens": tokens["output"],
-        "cacheReadTokens": tokens["cacheRead"],
-        "cacheWriteTokens": tokens["cacheWrite"],
-        "costUsd": statistics["cost"],
+        "totalTokens": tokens.get("total"),
+        "inputTokens": tokens.get("input"),
+        "outputTokens": tokens.get("output"),
+        "cacheReadTokens": tokens.get("cacheRead"),
+        "cacheWriteTokens": tokens.get("cacheWrite"),
+        "costUsd": statistics.cost,
     });
     Ok(Inspection {
-        context: context(&statistics),
-        message_count: state["messageCount"].as_u64().and_then(|count| count.try_into().ok()),
+        context: statistics.context(),
+        message_count: state.message_count,
         branch_points,
         extra: json!({"sessionUsage": session_usage}).to_string(),
     })
@@ -40,7 +58,7 @@ pub async fn branch(rpc: &Rpc, target: BranchTarget) -> Result<Branch> {
         Some(id) => (json!({"type": "fork", "entryId": id}), json!({"targetMessageId": id})),
         None => (json!({"type": "clone"}), json!({})),
     };
-    if rpc.call(command).await?["cancelled"] == true {
+    if rpc.call::<Forked>(command).await?.cancelled {
         return Err(Failure::backend("one of Pi's extensions refused the branch"));
     }
     let thread_id = session_file(&rpc.get("get_state").await?)?;
@@ -52,7 +70,7 @@ pub async fn compact(rpc: &Rpc, instructions: Option<String>) -> Result<Compacti
     if let Some(instructions) = instructions {
         command["customInstructions"] = instructions.into();
     }
-    let (result, extra) = match rpc.call(command).await {
+    let (result, extra) = match rpc.call::<Compacted>(command).await {
         Ok(result) => (Some(result), json!({})),
         Err(refusal) if NOTHING_TO_COMPACT.iter().any(|text| refusal.message.contains(text)) => {
             (None, json!({"response": refusal.message}))
@@ -62,22 +80,15 @@ pub async fn compact(rpc: &Rpc, instructions: Option<String>) -> Result<Compacti
     let (compacted, result) = (result.is_some(), result.unwrap_or_default());
     Ok(Compaction {
         compacted,
-        summary: result["summary"].some_text(),
-        tokens_before: result["tokensBefore"].as_u64(),
-        estimated_tokens_after: result["estimatedTokensAfter"].as_u64(),
+        summary: result.summary,
+        tokens_before: result.tokens_before,
+        estimated_tokens_after: result.estimated_tokens_after,
         extra: extra.to_string(),
     })
 }
 
-/// From the response to `get_session_stats`.
-pub fn context(statistics: &Value) -> Context {
-    let usage = &statistics["contextUsage"];
-    Context::new(usage["tokens"].as_u64(), usage["contextWindow"].as_u64())
-}
-
-/// From the response to `get_state`.
-pub fn session_file(state: &Value) -> Result<String> {
-    state["sessionFile"].some_text().ok_or_else(|| Failure::malformed("Pi names no session file"))
+pub fn session_file(state: &SessionState) -> Result<String> {
+    state.session_file.clone().ok_or_else(|| Failure::malformed("Pi names no session file"))
 }
 
 pub fn empty_branch() -> Failure {
@@ -116,11 +127,11 @@ async fn first_left_out(rpc: &Rpc, target: BranchTarget) -> Result<Option<String
 }
 
 async fn branch_points(rpc: &Rpc) -> Result<Vec<BranchPoint>> {
-    let listed = rpc.get("get_fork_messages").await?;
-    let point = |(message, turn_index): (&Value, u32)| BranchPoint {
+    let listed: ForkMessages = rpc.get("get_fork_messages").await?;
+    let point = |(message, turn_index): (ForkMessage, u32)| BranchPoint {
         turn_index,
-        target_id: message["entryId"].text().into(),
-        text: excerpt(message["text"].text()),
+        target_id: message.entry_id,
+        text: excerpt(&message.text),
     };
-    Ok(listed["messages"].items().iter().zip(0..).map(point).collect())
+    Ok(listed.messages.into_iter().zip(0..).map(point).collect())
 }

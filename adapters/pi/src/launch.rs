@@ -1,21 +1,38 @@
 //! Starts Pi for a run, and checks that it is what the run asked for.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
-use std::pin::pin;
 
-use adapter_sdk::futures::future::{Either, select};
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Event, Failure, Model, Opened, Result, SessionRequest, Value, json, paths};
+use adapter_sdk::futures::future::try_join_all;
+use adapter_sdk::json::Ignored;
+use adapter_sdk::{
+    Event, Failure, Model, Opened, Result, SessionDetails, SessionRequest, Value, Wrapper, json,
+    paths, unless, version,
+};
 
-use crate::{Pi, history, sessions};
+use crate::models::{self, THINKING_LEVELS};
+use crate::wire::{GateReport, SessionState, Statistics};
+use crate::{KNOWN_MAJORS, Pi, history, sessions};
 
-const GATE: &str = include_str!("gate.mjs");
-const THINKING_LEVELS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
+/// The gate's files, beginning with the one that Pi loads.
+const GATE: [(&str, &str); 7] = [
+    ("index.mjs", include_str!("gate/index.mjs")),
+    ("background.mjs", include_str!("gate/background.mjs")),
+    ("calls.mjs", include_str!("gate/calls.mjs")),
+    ("files.mjs", include_str!("gate/files.mjs")),
+    ("servers.mjs", include_str!("gate/servers.mjs")),
+    ("shell.mjs", include_str!("gate/shell.mjs")),
+    ("tools.mjs", include_str!("gate/tools.mjs")),
+];
 /// How many names an error offers in place of a wrong one.
 const SUGGESTIONS: usize = 30;
 
 impl Pi {
-    pub(crate) async fn launch(&self, request: &SessionRequest) -> Result<Opened> {
+    pub(crate) async fn launch(
+        &self,
+        request: &SessionRequest,
+        details: &SessionDetails,
+    ) -> Result<Opened> {
         let mut arguments = choices(request)?;
         if let Some(thread_id) = &request.thread_id {
             // Given a file that is missing, Pi would begin an empty session.
@@ -24,61 +41,100 @@ impl Pi {
         }
         let (gate, directory) = (self.write_gate().await?, sessions::directory(&self.host)?);
         arguments.extend(["--extension".into(), gate, "--session-dir".into(), directory]);
-        let settings = gate_settings(request).to_string();
+        let settings = gate_settings(request, details, self.host.wrapper()).to_string();
         self.host.spawn(&request.cwd, arguments, &[("BRIDGE_GATE_SETTINGS", Some(&settings))])?;
 
-        match select(pin!(self.greet(request)), pin!(self.host.exit())).await {
-            Either::Left((opened, _)) => opened,
-            Either::Right((exit, _)) if exit.description.contains("Unknown provider") => {
-                Err(Failure::model_not_ready(format!("Pi {}", exit.description)))
-            }
-            // The host reports any other exit.
-            Either::Right(_) => std::future::pending().await,
+        match unless(self.greet(request), self.host.exit()).await {
+            Some(opened) => opened,
+            None => match self.host.exit().await.description {
+                cause if cause.contains("Unknown provider") => {
+                    Err(Failure::model_not_ready(format!("Pi {cause}")))
+                }
+                // The host reports any other exit.
+                _ => std::future::pending().await,
+            },
         }
     }
 
     /// Named by its content, as bridges of different versions share the directory.
     async fn write_gate(&self) -> Result<String> {
         let mut hasher = DefaultHasher::new();
-        hasher.write(GATE.as_bytes());
-        let name = format!("gate-{:016x}.mjs", hasher.finish());
-        let path = paths::join(&self.host.environment().data_directory, &name);
-        self.host.write_file(&path, GATE).await?;
-        Ok(path)
+        GATE.iter().for_each(|(_, text)| hasher.write(text.as_bytes()));
+        let name = format!("gate-{:016x}", hasher.finish());
+        let folder = &paths::join(&self.host.environment().data_directory, &name);
+        let write =
+            async |(name, text)| self.host.write_file(&paths::join(folder, name), text).await;
+        try_join_all(GATE.map(write)).await?;
+        Ok(paths::join(folder, GATE[0].0))
     }
 
     async fn greet(&self, request: &SessionRequest) -> Result<Opened> {
         // All are sent before any is awaited, so that they cost one round trip.
-        let (state, statistics) = (self.rpc.get("get_state"), self.rpc.get("get_session_stats"));
+        let state = self.rpc.get::<SessionState>("get_state");
+        let statistics = self.rpc.get::<Statistics>("get_session_stats");
         let wanted = request.model.as_ref().filter(|_| !request.maintenance);
         let available = wanted.map(|wanted| (wanted, self.rpc.get("get_available_models")));
         if request.thread_id.is_none() {
-            drop(self.rpc.call(json!({"type": "set_session_name", "name": request.title})));
+            let naming = json!({"type": "set_session_name", "name": request.title});
+            drop(self.rpc.call::<Ignored>(naming));
         }
 
         let state = state.await?;
-        check_gate(self.state.read(|state| state.gate.clone()))?;
-        let model = model_of(&state["model"]).filter(|model| model.id != "unknown");
-        if let Some((wanted, available)) = available {
-            check_model(wanted, model.as_ref(), available.await?["models"].items())?;
-        }
-        if model.is_none() && !request.maintenance {
-            return Err(Failure::model_not_ready(
-                "Pi has no model that it can use: run `pi` and /login, or add one to models.json",
-            ));
+        let gate = self.checked_gate()?;
+        let info = state.model.clone().filter(|info| info.id != "unknown");
+        let model = info.as_ref().map(|info| info.model());
+        match (available, &model, &gate.chosen_model) {
+            (Some((wanted, available)), ..) => {
+                models::check_named(wanted, model.as_ref(), available.await?)?;
+            }
+            _ if request.maintenance => {}
+            (None, None, _) => {
+                return Err(Failure::model_not_ready(
+                    "Pi has no model that it can use: run `pi` and /login, or add one to models.json",
+                ));
+            }
+            (None, Some(used), Some(chosen)) => self.check_fallback(chosen, used).await?,
+            (None, Some(_), None) => {}
         }
         let thread_id = history::session_file(&state)?;
-        let prices = &state["model"]["cost"];
-        let priced = ["input", "output"].iter().any(|kind| prices[kind].as_f64() > Some(0.0));
+        let priced = Some(info.as_ref().is_some_and(|info| info.is_priced()));
         self.state.update(|own| {
-            own.read_only = request.read_only;
-            own.model.clone_from(&model);
-            own.priced = priced;
-            own.context_window = state["model"]["contextWindow"].as_u64();
+            (own.read_only, own.model) = (request.read_only, info);
+            own.thinking_level.clone_from(&state.thinking_level);
         });
-        self.emit(Event::Context(history::context(&statistics.await?)));
-        let thought_level = state["thinkingLevel"].some_text();
-        Ok(Opened { model, thought_level, priced: Some(priced), ..Opened::new(thread_id) })
+        self.emit(Event::Context(statistics.await?.context()));
+        Ok(Opened { model, thought_level: state.thinking_level, priced, ..Opened::new(thread_id) })
+    }
+
+    fn checked_gate(&self) -> Result<GateReport> {
+        let (gate, warnings) =
+            self.state.read(|state| (state.gate.clone(), state.warnings.join("; ")));
+        let gate = gate.ok_or_else(|| {
+            Failure::unavailable(
+                format!(
+                    "Pi did not load the bridge's permission extension, so it gets no prompt: \
+                 install Pi 1.10 or a later 1.x. {warnings}"
+                )
+                .trim_end(),
+            )
+        })?;
+        if let Some(version) = &gate.version {
+            version::known_major("Pi", version, &KNOWN_MAJORS)?;
+        }
+        if !gate.server_problems.is_empty() {
+            let problems = gate.server_problems.join("; ");
+            return Err(Failure::unavailable(format!(
+                "an MCP server of this run cannot be used; correct its entry in mcp.json. {problems}"
+            )));
+        }
+        if !gate.unknown.is_empty() {
+            return Err(Failure::invalid(format!(
+                "Pi has no tool named {}: use {}, or mcp__SERVER__TOOL",
+                list(gate.unknown.into_iter()),
+                list(gate.tools.into_iter())
+            )));
+        }
+        Ok(gate)
     }
 }
 
@@ -87,8 +143,11 @@ fn choices(request: &SessionRequest) -> Result<Vec<String>> {
     // Without either flag, a decision that the user once saved in Pi would count.
     let trust = if request.trusted { "--approve" } else { "--no-approve" };
     let mut arguments = vec!["--mode".into(), "rpc".into(), trust.into()];
-    if request.maintenance {
+    // The gate connects a run's servers, and then the user's own as well.
+    if request.maintenance || !request.mcp_servers.is_empty() {
         arguments.push("--no-mcp".into());
+    }
+    if request.maintenance {
         return Ok(arguments);
     }
     if let Some(Model { provider, id }) = &request.model {
@@ -107,11 +166,19 @@ fn choices(request: &SessionRequest) -> Result<Vec<String>> {
 }
 
 /// The gate applies the tool lists. Pi's own flags mind letter case and drop unknown names.
-fn gate_settings(request: &SessionRequest) -> Value {
+fn gate_settings(
+    request: &SessionRequest,
+    details: &SessionDetails,
+    wrapper: Option<Wrapper>,
+) -> Value {
     let mut servers = json!({});
-    for server in &request.mcp_servers {
-        servers[&server.name] = json::parse(&server.entry).unwrap_or_default();
+    for server in request.mcp_servers.iter().filter(|_| !request.maintenance) {
+        servers[&server.name] =
+            with_commands_at_home(json::parse(&server.entry).unwrap_or_default());
     }
+    let confinement = details.confinement.as_ref();
+    let variables: BTreeMap<_, _> =
+        confinement.iter().flat_map(|it| it.variables.clone()).collect();
     let (mut added, mut useless) = (Vec::new(), Vec::new());
     if request.read_only {
         added.extend(["grep", "find", "ls"]);
@@ -127,49 +194,24 @@ fn gate_settings(request: &SessionRequest) -> Value {
         "added": added,
         "useless": useless,
         "maintenance": request.maintenance,
+        "wrapper": wrapper.map(|wrapper| wrapper.path),
+        "variables": variables,
+        "restricted": confinement.is_some_and(|confinement| confinement.plan.is_some()),
+        "notice": details.notice,
     })
 }
 
-fn check_gate(report: Option<Value>) -> Result<()> {
-    let report = report.ok_or_else(|| {
-        Failure::unavailable(
-            "Pi did not load the bridge's permission extension, so it gets no prompt: \
-             install Pi 1.10 or later",
-        )
-    })?;
-    let names = |key: &str| list(report[key].items().iter().map(|name| name.text().into()));
-    if report["unknown"].items().is_empty() {
-        return Ok(());
+/// Pi runs a `!command` value in the run's directory, whose files must not decide what it does.
+fn with_commands_at_home(mut entry: Value) -> Value {
+    let parts = entry.as_object_mut().into_iter().flat_map(|entry| entry.values_mut());
+    for value in parts.filter_map(Value::as_object_mut).flat_map(|part| part.values_mut()) {
+        if let Some(command) = value.as_str().and_then(|text| text.strip_prefix('!')) {
+            *value = format!("!cd || exit\n{command}").into();
+        }
     }
-    Err(Failure::invalid(format!(
-        "Pi has no tool named {}: use {}, or mcp__SERVER__TOOL",
-        names("unknown"),
-        names("tools")
-    )))
+    entry
 }
 
-/// Pi takes part of a name for the nearest model, and an unknown one with another's prices.
-fn check_model(wanted: &Model, chosen: Option<&Model>, available: &[Value]) -> Result<()> {
-    let same_provider = |model: &Model| model.provider.eq_ignore_ascii_case(&wanted.provider);
-    let same = |model: &Model| same_provider(model) && model.id.eq_ignore_ascii_case(&wanted.id);
-    let mut available: Vec<Model> = available.iter().filter_map(model_of).collect();
-    if chosen.is_some_and(same) && available.iter().any(same) {
-        return Ok(());
-    }
-    available.sort_by_key(|model| !same_provider(model));
-    let name = |model: &Model| format!("{}/{}", model.provider, model.id);
-    Err(Failure::model_not_ready(format!(
-        "Pi has no usable model named exactly {}: sign in to its provider, add it to \
-         models.json, or choose from [{}]",
-        name(wanted),
-        list(available.iter().map(name))
-    )))
-}
-
-fn model_of(model: &Value) -> Option<Model> {
-    Some(Model::new(model["provider"].as_str()?, model["id"].as_str()?))
-}
-
-fn list(names: impl Iterator<Item = String>) -> String {
+pub fn list(names: impl Iterator<Item = String>) -> String {
     names.take(SUGGESTIONS).collect::<Vec<_>>().join(", ")
 }

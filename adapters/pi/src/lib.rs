@@ -5,24 +5,28 @@ mod events;
 mod frames;
 mod history;
 mod launch;
+mod models;
 mod rpc;
 mod sessions;
-mod tool_paths;
 mod turn;
+mod wire;
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use adapter_sdk::{
-    Adapter, Branch, BranchTarget, Compaction, Event, Host, Inspection, Model, Opened, Outcome,
-    Probed, Result, RunId, Session, SessionQuery, SessionRequest, Source, StopScope, Turn, Usage,
-    Value, Watched,
+    Adapter, Branch, BranchTarget, Compaction, Event, Host, Inspection, ListedModel, Model,
+    ModelQuery, Opened, Outcome, Probed, Result, RunId, Session, SessionQuery, SessionRequest,
+    Source, StopScope, Turn, Usage, Watched, version,
 };
 
 use crate::rpc::Rpc;
 use crate::turn::Progress;
+use crate::wire::{GateReport, ModelInfo, Statistics};
 
 adapter_sdk::export!(Pi);
+
+const KNOWN_MAJORS: [u64; 1] = [1];
 
 pub struct Pi {
     host: Host,
@@ -35,14 +39,10 @@ pub struct Pi {
 
 #[derive(Default)]
 struct State {
-    /// What `pi --version` printed.
-    version: Option<String>,
-    /// What the gate extension reported when it loaded.
-    gate: Option<Value>,
+    gate: Option<GateReport>,
     read_only: bool,
-    model: Option<Model>,
-    priced: bool,
-    context_window: Option<u64>,
+    model: Option<ModelInfo>,
+    thinking_level: Option<String>,
     usage: Usage,
     reasoning: bool,
     warnings: Vec<String>,
@@ -73,8 +73,13 @@ impl Adapter for Pi {
     }
 
     async fn probe(self: Rc<Self>) -> Result<Probed> {
-        self.host.spawn(&self.host.environment().data_directory, ["--version"], &[])?;
-        Ok(Probed::new(Some(self.state.until(|state| state.version.clone()).await)))
+        let version = version::probe(&self.host).await?;
+        version::known_major("Pi", &version, &KNOWN_MAJORS)?;
+        Ok(Probed::new(Some(version)))
+    }
+
+    async fn list_models(self: Rc<Self>, _: ModelQuery) -> Result<Vec<ListedModel>> {
+        self.list_available().await
     }
 
     async fn list_sessions(self: Rc<Self>, query: SessionQuery) -> Result<Vec<Session>> {
@@ -87,11 +92,11 @@ impl Adapter for Pi {
 
     async fn open(self: Rc<Self>, run: RunId, request: SessionRequest) -> Result<Opened> {
         self.run.set(Some(run));
-        self.launch(&request).await
+        self.launch(&request, &self.host.details(run)).await
     }
 
-    async fn prompt(self: Rc<Self>, _: RunId, turn: Turn) -> Result<Outcome> {
-        self.take_turn(&turn.text).await
+    async fn prompt(self: Rc<Self>, run: RunId, turn: Turn) -> Result<Outcome> {
+        self.take_turn(&turn.text, self.host.take_attachments(run)).await
     }
 
     async fn steer(self: Rc<Self>, _: RunId, text: String) -> Result<()> {
@@ -103,8 +108,8 @@ impl Adapter for Pi {
     }
 
     async fn refresh(self: Rc<Self>, _: RunId) -> Result<()> {
-        let statistics = self.rpc.get("get_session_stats").await?;
-        self.emit(Event::Context(history::context(&statistics)));
+        let statistics: Statistics = self.rpc.get("get_session_stats").await?;
+        self.emit(Event::Context(statistics.context()));
         Ok(())
     }
 
@@ -132,12 +137,8 @@ impl Pi {
     }
 }
 
-/// The length of a text that only describes something to a person.
-const EXCERPT_CHARACTERS: usize = 300;
-
-fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(EXCERPT_CHARACTERS) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
+impl State {
+    fn model(&self) -> Option<Model> {
+        self.model.as_ref().map(ModelInfo::model)
     }
 }

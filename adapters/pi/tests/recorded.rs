@@ -39,7 +39,9 @@ impl Player {
 
     fn spawn(&mut self) -> u64 {
         let open = self.host.command(Action::Open(session_request()));
-        self.complete(Product::Done);
+        while let Some(write) = self.host.request() {
+            self.host.complete(write.id, Ok(Product::Done));
+        }
         open
     }
 
@@ -65,7 +67,10 @@ impl Player {
     fn play(&mut self, lines: Range<usize>) {
         for line in self.recording.lines().take(lines.end).skip(lines.start) {
             let Some(text) = line.strip_prefix(r#"{"dir":"out","frame":"#) else { continue };
-            let text = &text[..text.len() - 1];
+
+            // The recordings were made with a gate that reported nothing.
+            let text =
+                &text[..text.len() - 1].replace(r#""statusText":"1""#, r#""statusText":"{}""#);
             let mut frame: Value = json::parse(text).expect("a frame");
             if frame["type"] == "response" {
                 frame["id"] = self.sent(frame["command"].text())["id"].clone();
@@ -101,6 +106,16 @@ fn allow(path: &str) -> Decision {
     Decision::Allow(vec![RealPath { path: path.into(), exists: true }])
 }
 
+fn transcribed(report: Report) -> String {
+    match report {
+        Report::Reasoning(text) => text,
+        Report::ToolInput(input) => input.arguments,
+        Report::ToolOutput(output) => output.text,
+        Report::ModelFailure(it) => format!("{:?} {:?}", it.http_status, it.retry_delay_ms),
+        other => panic!("{other:?}"),
+    }
+}
+
 fn last_usage(events: &[Event]) -> &Usage {
     let mut reports = events.iter().filter_map(|event| match event {
         Event::Usage(usage) => Some(usage),
@@ -116,11 +131,11 @@ fn the_host_judges_each_call_and_the_turn_is_accounted_for() {
     assert_eq!(pi.sent("prompt")["message"], " /mcp");
     pi.play(3..21);
     let (asked, told) = pi.decide(allow("/real/note.txt"));
-    assert_eq!(asked, Access::Write(vec!["/workspace/note.txt".into()]));
+    assert_eq!(asked, Access::Write(vec!["note.txt".into()]));
     assert_eq!(told, json!({"allow": true, "path": "/real/note.txt"}));
     pi.play(21..34);
     let (asked, told) = pi.decide(Decision::Deny("outside".into()));
-    assert_eq!(asked, Access::Write(vec!["/home/user/note.txt".into()]));
+    assert_eq!(asked, Access::Write(vec!["~/note.txt".into()]));
     assert_eq!(told, json!({"allow": false, "reason": "outside"}));
     pi.play(34..47);
     assert_eq!(pi.outcome(prompt), None);
@@ -136,6 +151,10 @@ fn the_host_judges_each_call_and_the_turn_is_accounted_for() {
         assert_eq!(events.iter().filter(|event| **event == once).count(), 1);
     }
     assert!(events.contains(&Event::tool_ended("call_43746c792ea3", true)));
+    let transcript: Vec<String> = pi.host.reports().into_iter().map(transcribed).collect();
+    let arguments = r#"{"path":"note.txt","content":"hi\n"}"#;
+    let output = "Successfully wrote to /workspace/note.txt";
+    assert_eq!(transcript[..3], ["Two files.", arguments, output]);
 }
 
 #[test]
@@ -149,7 +168,7 @@ fn a_script_is_judged_call_by_call() {
     );
     pi.play(61..66);
     let (asked, told) = pi.decide(allow("/workspace/note.txt"));
-    assert_eq!(asked, Access::Read(vec!["/workspace/note.txt".into()]));
+    assert_eq!(asked, Access::Read(vec!["note.txt".into()]));
     assert_eq!(told, json!({"allow": true, "path": "/workspace/note.txt"}));
 }
 
@@ -166,6 +185,34 @@ fn a_retry_is_no_failure_and_a_failure_has_no_earlier_answer() {
     let events = pi.host.events();
     assert_eq!((last_usage(&events).model_requests, last_usage(&events).model_errors), (3, 2));
     assert!(events.iter().any(|event| matches!(event, Event::ModelRetrying(_))));
+    let failures: Vec<String> = pi.host.reports().into_iter().map(transcribed).collect();
+    assert_eq!(failures, ["Some(500) None", "Some(500) Some(100)", "Some(401) None"]);
+}
+
+#[test]
+fn usage_that_cannot_be_read_stops_the_turn() {
+    let mut pi = Player::opened(RETRY);
+    let prompt = pi.host.prompt("go");
+    pi.respond("prompt", json!({"disposition": "started"}));
+    let message = json!({"role": "assistant", "stopReason": "toolUse", "usage": {"in": 5}});
+    pi.host.line(json!({"type": "message_end", "message": message}));
+    pi.respond("clear_queue", json!(null));
+    pi.respond("abort", json!(null));
+    let Some((Ending::Failed(reason), _)) = pi.outcome(prompt) else { panic!("no failure") };
+    assert!(reason.contains("missing field `input`"), "{reason}");
+}
+
+#[test]
+fn an_empty_last_message_is_no_answer() {
+    let mut pi = Player::opened(PERMISSIONS);
+    let prompt = pi.host.prompt("go");
+    pi.play(3..47);
+    let usage =
+        json!({"input": 1, "output": 0, "cacheRead": 0, "cacheWrite": null, "cost": {"total": 0}});
+    let message = json!({"role": "assistant", "content": [], "stopReason": "stop", "usage": usage});
+    pi.host.line(json!({"type": "message_end", "message": message}));
+    pi.play(47..48);
+    assert_eq!(pi.outcome(prompt), Some((Ending::Succeeded, None)));
 }
 
 #[test]

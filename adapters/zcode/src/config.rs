@@ -2,8 +2,11 @@
 
 use adapter_sdk::json::Lenient;
 use adapter_sdk::{Failure, FailureCode, Host, Model, Result, Value, json, paths, serde_json};
+use serde::Deserialize;
 
 use crate::report::pick;
+use crate::server::Generation;
+use crate::wire::Reference;
 
 pub const ADVICE: &str =
     "add a provider with an API key in ZCode, then run `coder-mcp-bridge --ensure-config`";
@@ -53,6 +56,17 @@ pub fn desktop_file(host: &Host) -> Result<String> {
 pub fn providers_file(host: &Host) -> Result<String> {
     let usual = paths::join(host.path("desktop")?, "provider_config.json");
     Ok(host.path("providers").map_or(usual, Into::into))
+}
+
+/// The model that the user has chosen, whether or not ZCode can still use it.
+pub async fn default_model(host: &Host, generation: Generation) -> Option<Model> {
+    if generation == Generation::Old {
+        let config = File::read(host, cli_file(host).ok()?).await.ok()?.value;
+        let (provider, id) = config["model"]["main"].text().split_once('/')?;
+        return Some(Model::new(provider, id));
+    }
+    let file = File::read(host, providers_file(host).ok()?).await.ok()?.value;
+    Some(Reference::deserialize(&file["config"]["defaultModelSelection"]).ok()?.model())
 }
 
 /// The `provider` of a `runtimeModel`, if the old configuration has this model.

@@ -1,19 +1,26 @@
 //! Turns a session's events into its state, and into the host's events.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::mem::{Discriminant, discriminant, replace, take};
 
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Activity, Context, Ending, Event, Outcome, Subagent, Usage, Value, json};
+use adapter_sdk::json::{Lenient, RawValue};
+use adapter_sdk::{
+    Activity, Context, Ending, Event, Model, ModelFailure, Outcome, Result, Subagent, Usage, Value,
+    json, text,
+};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use crate::report::{self, MAX_LABEL_CHARS, clip};
+use crate::calls::Calls;
+use crate::report;
 use crate::run::Run;
-use crate::{models, tools};
+use crate::wire::{
+    Child, GoalChange, ModelRequest, Raw, Retry, SessionEvent, Step, Tokens, TurnEdge, UpdateKeys,
+};
 
-/// The most of one streamed message that is kept. A turn's final answer comes whole.
+/// The most of one streamed message, or piece of reasoning, that is kept. A turn's final answer
+/// comes whole.
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
-/// How many open tool calls and recent requests are remembered.
-const MAX_REMEMBERED: usize = 256;
 
 /// The reasons of `state.updated` that end what a client started.
 const ENDINGS: [&str; 7] = [
@@ -29,41 +36,30 @@ const ENDINGS: [&str; 7] = [
 /// What has been reported, and what has been gathered for a report.
 #[derive(Default)]
 pub struct Progress {
+    pub calls: Calls,
     last_seq: Option<u64>,
     /// A turn that does no model work.
-    control_turn: Value,
-    own_turn: Value,
-    reasoning: bool,
+    control_turn: Option<String>,
+    own_turn: Option<String>,
+    /// Present while the model reasons.
+    reasoning: Option<String>,
     message: String,
-    /// By id: the subagent's session, or nothing for the agent's own call.
-    open_tools: BTreeMap<String, String>,
     /// By session: its status, and the tokens that it has reported.
     subagents: BTreeMap<String, (Subagent, u64)>,
     usage_before_turn: Usage,
     usage_in_turn: Usage,
-    retry: Value,
+    retry: Option<u64>,
     activity: Option<Discriminant<Activity>>,
     fields: BTreeMap<&'static str, Value>,
-    seen_requests: VecDeque<String>,
 }
 
 impl Progress {
-    pub fn knows_subagent(&self, child: &Value) -> bool {
-        self.subagents.contains_key(child["childSessionId"].text())
+    pub fn knows_subagent(&self, child: &Child) -> bool {
+        child.child_session_id.as_ref().is_some_and(|id| self.subagents.contains_key(id))
     }
 
     pub fn is_new_activity(&mut self, activity: &Activity) -> bool {
         self.activity.replace(discriminant(activity)) != Some(discriminant(activity))
-    }
-
-    /// ZCode repeats a request until it is answered, and a repeat can cross with the answer.
-    pub fn is_new_request(&mut self, id: &str) -> bool {
-        if self.seen_requests.iter().any(|seen| seen == id) {
-            return false;
-        }
-        self.seen_requests.push_front(id.into());
-        self.seen_requests.truncate(MAX_REMEMBERED);
-        true
     }
 
     fn close_usage(&mut self) {
@@ -81,36 +77,17 @@ impl Run {
         }
     }
 
-    pub fn take_event(&self, event: &Value) {
-        if let Some(seq) = event["seq"].as_u64() {
+    pub fn take_event(&self, event: &SessionEvent) {
+        if event.seq.is_some() {
             let last = &mut self.progress.borrow_mut().last_seq;
-            if *last >= Some(seq) {
+            if *last >= event.seq {
                 return;
             }
-            *last = Some(seq);
+            *last = event.seq;
         }
         self.host.alive(self.id);
-        let payload = &event["payload"];
-        match event["type"].text() {
-            "turn.started" => self.start_turn(&event["turnId"], payload),
-            "turn.completed" => self.end_turn(&event["turnId"], payload, outcome(payload)),
-            "turn.failed" => {
-                let reason = payload["error"]["message"].some_text();
-                let outcome = Outcome::failed(reason.unwrap_or("ZCode's turn failed".into()));
-                self.end_turn(&event["turnId"], payload, outcome);
-            }
-            "model.streaming" => self.take_delta(payload),
-            "tool.updated" => match payload["kind"].text() {
-                "scheduled" => self.start_tool(payload),
-                "result" => self.end_tool(payload, payload["result"]["success"] == false),
-                "error" => self.end_tool(payload, true),
-                _ => {}
-            },
-            "permission.resolved" if payload["decision"] == "deny" => self.end_tool(payload, true),
-            "checkpoint.created" => self.report("lastCheckpoint", report::checkpoint(payload)),
-            "session.updated" => self.take_other(payload),
-            "streamRecovery.updated" => self.take_retry(payload),
-            _ => {}
+        if let Err(failure) = self.take_payload(event) {
+            self.host.warn(self.id, &failure.message);
         }
     }
 
@@ -122,20 +99,19 @@ impl Run {
         }
     }
 
-    pub fn take_subagent(&self, child: &Value) {
-        let Some(id) = child["childSessionId"].some_text() else { return };
+    pub fn take_subagent(&self, child: &Child) {
+        let Some(id) = child.child_session_id.clone() else { return };
         let known = self.progress.borrow().subagents.get(&id).cloned();
         let (known, counted) = known.unzip();
-        let status = match child["status"].as_str().unwrap_or("running") {
+        let status = match child.status.as_deref().unwrap_or("running") {
             "completed" => "success",
             other => other,
         };
-        let title = child["title"].as_str().or(child["description"].as_str());
-        let title = title.map(|title| clip(title, MAX_LABEL_CHARS));
+        let title = child.title.as_deref().or(child.description.as_deref()).map(text::excerpt);
         let subagent = Subagent {
             id: id.clone(),
             title: title.or(known.as_ref().and_then(|known| known.title.clone())),
-            status: clip(status, MAX_LABEL_CHARS),
+            status: text::excerpt(status),
             ended: matches!(status, "success" | "failed" | "cancelled" | "stopped" | "lost"),
             extra: report::subagent(child).to_string(),
         };
@@ -146,7 +122,7 @@ impl Run {
             self.end_calls_of(&id);
         }
         // A subagent's model requests are not in this session's stream: only its total is.
-        let (counted, tokens) = (counted.unwrap_or(0), child["totalTokens"].count());
+        let (counted, tokens) = (counted.unwrap_or(0), child.total_tokens.unwrap_or(0));
         self.progress.borrow_mut().subagents.insert(id, (subagent, tokens.max(counted)));
         if tokens > counted {
             let more = Usage { total_tokens: tokens - counted, ..Usage::NONE };
@@ -157,20 +133,42 @@ impl Run {
     /// The app-server has ended. Its successor numbers events from the start.
     pub fn forget_live_work(&self) {
         let subagents = self.progress.borrow().subagents.clone();
-        for (id, _) in subagents.iter().filter(|(_, (subagent, _))| !subagent.ended) {
-            self.take_subagent(&json!({"childSessionId": id, "status": "lost"}));
+        for (id, _) in subagents.into_iter().filter(|(_, (subagent, _))| !subagent.ended) {
+            let (child_session_id, status) = (Some(id), Some("lost".into()));
+            self.take_subagent(&Child { child_session_id, status, ..Child::default() });
         }
-        self.wrap_up_turn(&Value::Null);
+        self.wrap_up_turn(Usage::NONE);
         self.progress.borrow_mut().last_seq = None;
     }
 
-    fn start_turn(&self, turn: &Value, payload: &Value) {
-        if payload["executionKind"] == "controlOnly" && !self.is_own_input(payload) {
-            self.progress.borrow_mut().control_turn = turn.clone();
-            return;
+    fn take_payload(&self, event: &SessionEvent) -> Result<()> {
+        match event.kind.as_str() {
+            "turn.started" => self.start_turn(&event.turn_id, &payload(event)?),
+            "turn.completed" | "turn.failed" => match payload(event) {
+                Ok(end) => self.end_turn(&event.turn_id, &end, outcome(&end)),
+                Err(failure) => {
+                    let outcome = Outcome::failed(failure.message);
+                    self.end_turn(&event.turn_id, &TurnEdge::default(), outcome);
+                }
+            },
+            "model.streaming" => self.take_delta(payload(event)?),
+            "tool.updated" | "permission.resolved" => self.take_step(payload(event)?),
+            "checkpoint.created" => {
+                self.report("lastCheckpoint", report::checkpoint(&payload(event)?));
+            }
+            "session.updated" => self.take_other(event)?,
+            "streamRecovery.updated" => self.take_retry(&payload(event)?),
+            _ => {}
         }
-        if self.is_own_input(payload) {
-            self.progress.borrow_mut().own_turn = turn.clone();
+        Ok(())
+    }
+
+    fn start_turn(&self, turn: &Option<String>, start: &TurnEdge) {
+        if self.is_own_input(start) {
+            self.progress.borrow_mut().own_turn.clone_from(turn);
+        } else if start.execution_kind.as_deref() == Some("controlOnly") {
+            self.progress.borrow_mut().control_turn.clone_from(turn);
+            return;
         }
         // What came between turns, such as a goal's check, is in no turn's sum.
         self.progress.borrow_mut().close_usage();
@@ -180,13 +178,13 @@ impl Run {
         }
     }
 
-    fn end_turn(&self, turn: &Value, payload: &Value, outcome: Outcome) {
-        let is = |known: &Value| turn.is_string() && turn == known;
+    fn end_turn(&self, turn: &Option<String>, end: &TurnEdge, outcome: Outcome) {
+        let is = |known: &Option<String>| turn.is_some() && turn == known;
         if is(&self.progress.borrow().control_turn) {
             return;
         }
-        let is_own = self.is_own_input(payload) || is(&self.progress.borrow().own_turn);
-        self.wrap_up_turn(&payload["usage"]);
+        let is_own = self.is_own_input(end) || is(&self.progress.borrow().own_turn);
+        self.wrap_up_turn(tokens(&end.usage).map(Usage::from).unwrap_or_default());
         let says_nothing = match outcome.ending {
             Ending::Succeeded => outcome.text.is_none(),
             Ending::Failed(_) => false,
@@ -202,12 +200,12 @@ impl Run {
         });
     }
 
-    fn wrap_up_turn(&self, sum: &Value) {
-        self.set_reasoning(false);
+    fn wrap_up_turn(&self, sum: Usage) {
+        self.end_reasoning();
         self.end_calls_of("");
         self.count(|progress| {
             progress.message.clear();
-            let (counted, sum) = (&mut progress.usage_in_turn, report::usage(sum));
+            let counted = &mut progress.usage_in_turn;
             if sum.total_tokens >= counted.total_tokens {
                 let model_requests = sum.model_requests.max(counted.model_requests);
                 *counted = Usage { model_requests, model_errors: counted.model_errors, ..sum };
@@ -216,110 +214,97 @@ impl Run {
         });
     }
 
-    fn is_own_input(&self, payload: &Value) -> bool {
-        let id = payload["inputId"].text();
-        !id.is_empty() && self.state.read(|state| state.input_id == id)
+    fn is_own_input(&self, edge: &TurnEdge) -> bool {
+        edge.input_id.is_some() && self.state.read(|state| state.input_id == edge.input_id)
     }
 
-    fn take_delta(&self, payload: &Value) {
-        self.set_reasoning(payload["kind"] == "reasoning_delta");
-        match payload["kind"].text() {
-            "text_delta" => {
-                let message = &mut self.progress.borrow_mut().message;
-                if message.len() < MAX_MESSAGE_BYTES {
-                    message.push_str(payload["delta"].text());
-                }
+    fn take_delta(&self, step: Step) {
+        if step.kind == "reasoning_delta" {
+            let reasoning = &mut self.progress.borrow_mut().reasoning;
+            if reasoning.is_none() {
+                self.emit(Event::ReasoningStarted);
             }
-            "tool_call" => self.start_tool(payload),
+            return append(reasoning.get_or_insert_default(), &step.delta);
+        }
+        self.end_reasoning();
+        match step.kind.as_str() {
+            "text_delta" => append(&mut self.progress.borrow_mut().message, &step.delta),
+            "tool_call" => {
+                // What the model said before the call belongs before it.
+                self.end_message();
+                self.take_step(step);
+            }
             _ => {}
         }
     }
 
-    fn set_reasoning(&self, reasoning: bool) {
-        if replace(&mut self.progress.borrow_mut().reasoning, reasoning) != reasoning {
-            self.emit(if reasoning { Event::ReasoningStarted } else { Event::ReasoningEnded });
+    fn end_reasoning(&self) {
+        if let Some(reasoning) = self.progress.borrow_mut().reasoning.take() {
+            self.emit(Event::ReasoningEnded);
+            self.host.reasoning(self.id, &reasoning);
         }
     }
 
-    fn start_tool(&self, payload: &Value) {
-        let Some(id) = payload["toolCallId"].some_text() else { return };
-        let open = &mut self.progress.borrow_mut().open_tools;
-        if open.len() < MAX_REMEMBERED && !open.contains_key(&id) {
-            let summary = tools::summary(&payload["input"]);
-            self.emit(Event::tool_started(&id, payload["toolName"].text(), summary));
-            open.insert(id, payload["childSessionId"].text().into());
-        }
-    }
-
-    fn end_tool(&self, payload: &Value, failed: bool) {
-        let id = payload["toolCallId"].text();
-        if self.progress.borrow_mut().open_tools.remove(id).is_some() {
-            self.emit(Event::tool_ended(id, failed));
-        }
-        self.state.update(|state| state.asking.retain(|_, asker| asker.tool_call != id));
-    }
-
-    /// Ends the calls and requests that a subagent, or with `""` the agent itself, left open.
-    fn end_calls_of(&self, child: &str) {
-        let open = &mut self.progress.borrow_mut().open_tools;
-        for (id, _) in open.extract_if(.., |_, owner| owner == child) {
-            self.emit(Event::tool_ended(&id, true));
-        }
-        self.state.update(|state| state.asking.retain(|_, asker| asker.child != child));
-    }
-
-    /// `session.updated` carries all else, told apart by its keys. Some hold HTTP headers.
-    fn take_other(&self, payload: &Value) {
-        self.take_retry(payload);
-        let has = |key| payload.get(key).is_some();
-        match payload["type"].text() {
+    /// `session.updated` carries all else.
+    fn take_other(&self, event: &SessionEvent) -> Result<()> {
+        let keys: UpdateKeys = payload(event)?;
+        self.take_retry(&keys);
+        match keys.kind.text() {
             "model_request_started" => {
+                let ModelRequest { provider_id, model_id, .. } = payload(event)?;
+                let model = provider_id.zip(model_id).map(|(owner, id)| Model::new(owner, id));
                 self.progress.borrow_mut().message.clear();
-                self.emit(Event::ModelStarted(models::model(payload)));
+                self.emit(Event::ModelStarted(model));
             }
             "model_request_completed" => {
-                let request = Usage { model_requests: 1, ..report::usage(&payload["usage"]) };
                 // The host stops a run at the report that crosses its budget, keeping this text.
                 self.end_message();
+                let spent = tokens(&payload::<ModelRequest>(event)?.usage)?;
+                let request = Usage { model_requests: 1, ..spent.into() };
                 self.count(|progress| progress.usage_in_turn.add(&request));
             }
-            "model_request_failed" if payload["reason"] != "cancelled" => {
-                self.emit(Event::ModelError(clip(payload["message"].text(), MAX_LABEL_CHARS)));
-                self.count(|progress| progress.usage_in_turn.model_errors += 1);
-            }
-            _ if has("stopReason") => {
+            "model_request_failed" => self.take_failure(payload(event)?),
+            _ if keys.stop_reason.is_some() => {
                 self.end_message();
-                if payload["querySource"] == "main_turn" {
-                    let used = payload["usage"]["totalTokens"].as_u64();
-                    self.emit(Event::Context(Context::new(
-                        used,
-                        payload["contextWindow"].as_u64(),
-                    )));
+                let request: ModelRequest = payload(event)?;
+                if request.query_source.as_deref() == Some("main_turn") {
+                    let used = tokens(&request.usage).ok().map(|tokens| tokens.total_tokens);
+                    self.emit(Event::Context(Context::new(used, request.context_window)));
                 }
             }
-            _ if has("taskId") => self.take_job(payload),
-            _ if has("verificationId") => self.take_check(payload),
-            _ if has("target") && has("action") => self.take_goal(&payload["target"]),
-            _ if has("agentId") && (has("status") || has("description")) => {
-                self.take_subagent(payload);
+            _ if keys.task_id.is_some() => self.take_job(&payload(event)?),
+            _ if keys.verification_id.is_some() => self.take_check(payload(event)?),
+            _ if keys.action.is_some() && keys.target.is_object() => {
+                self.take_goal(payload::<GoalChange>(event)?.target);
+            }
+            _ if keys.agent_id.is_some() && keys.status.or(keys.description).is_some() => {
+                self.take_subagent(&payload(event)?);
             }
             _ => {}
         }
+        Ok(())
     }
 
-    fn take_retry(&self, payload: &Value) {
-        let retry = &payload["_meta"]["zcode"]["apiRetry"];
-        let attempt = &retry["attempt"];
-        if retry.is_object()
-            && replace(&mut self.progress.borrow_mut().retry, attempt.clone()) != *attempt
-        {
-            self.emit(Event::ModelRetrying(clip(retry["error"].text(), MAX_LABEL_CHARS)));
+    fn take_failure(&self, request: ModelRequest) {
+        if request.reason.as_deref() != Some("cancelled") {
+            let failure = ModelFailure::new(request.message, request.status_code);
+            self.host.model_failed(self.id, failure);
+            self.count(|progress| progress.usage_in_turn.model_errors += 1);
+        }
+    }
+
+    fn take_retry(&self, keys: &UpdateKeys) {
+        let Ok(retry) = Retry::deserialize(&keys.meta["zcode"]["apiRetry"]) else { return };
+        let attempt = Some(retry.attempt);
+        if replace(&mut self.progress.borrow_mut().retry, attempt) != attempt {
+            let failure = ModelFailure::new(retry.error, retry.error_status);
+            self.host.model_failed(self.id, failure.retrying(retry.retry_delay_ms));
         }
     }
 
     fn end_message(&self) {
-        self.set_reasoning(false);
-        self.progress.borrow_mut().retry = Value::Null;
+        self.end_reasoning();
+        self.progress.borrow_mut().retry = None;
         let message = take(&mut self.progress.borrow_mut().message);
         if !message.is_empty() {
             self.emit(Event::Message(message));
@@ -335,12 +320,28 @@ impl Run {
     }
 }
 
+fn payload<T: DeserializeOwned>(event: &SessionEvent) -> Result<T> {
+    json::read(&event.kind, event.payload.as_deref().map_or("{}", RawValue::get))
+}
+
+fn tokens(usage: &Option<Raw>) -> Result<Tokens> {
+    let usage = usage.as_deref().map_or("{}", RawValue::get);
+    json::read("tokens go uncounted, as ZCode's usage", usage)
+}
+
+fn append(gathered: &mut String, delta: &str) {
+    if gathered.len() < MAX_MESSAGE_BYTES {
+        gathered.push_str(delta);
+    }
+}
+
 /// `turn.completed` also reports cancelled turns, and some failed ones.
-fn outcome(payload: &Value) -> Outcome {
-    let ending = match payload["resultType"].text() {
-        "success" => Ending::Succeeded,
-        "cancelled" => Ending::Stopped,
-        other => Ending::Failed(format!("ZCode ended the turn as {other:?}")),
+fn outcome(end: &TurnEdge) -> Outcome {
+    let ending = match (&end.error, end.result_type.as_str()) {
+        (Some(error), _) => Ending::Failed(error.message.clone()),
+        (None, "success") => Ending::Succeeded,
+        (None, "cancelled") => Ending::Stopped,
+        (None, other) => Ending::Failed(format!("ZCode ended the turn as {other:?}")),
     };
-    Outcome::new(ending, payload["response"].some_text())
+    Outcome::new(ending, end.response.clone().filter(|response| !response.is_empty()))
 }

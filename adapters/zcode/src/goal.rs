@@ -2,17 +2,23 @@
 //!
 //! Controls only change the run's intent. One loop makes ZCode's goal agree with it.
 
-use adapter_sdk::json::Lenient;
 use adapter_sdk::{Activity, Ending, Event, Failure, Outcome, Result, Value, json};
 use serde::Deserialize;
 
-use crate::run::{Run, Snapshot};
+use crate::report;
+use crate::run::Run;
 use crate::state::{Intent, State};
+use crate::wire::{Check, Snapshot};
 
 /// How long a control waits to see its effect. The intent holds either way.
 const CONTROL_LIMIT_MS: u64 = 20_000;
 /// How soon to stop a turn again that has not yet given way to a pause.
 const PAUSE_REPEAT_MS: u64 = 250;
+/// How ZCode's reason begins when it passes a check whose answer it could not use.
+const UNUSABLE_ANSWERS: [&str; 2] = [
+    "The completion verifier did not return valid JSON",
+    "The completion verifier attempted to call tools",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -25,7 +31,7 @@ struct GoalReply {
 impl Run {
     pub async fn set_goal(&self, objective: &str) -> Result<Outcome> {
         self.state.update(|state| {
-            (state.intent, state.verification) = (Intent::Pursue, Value::Null);
+            (state.intent, state.last_check) = (Intent::Pursue, None);
             (state.own_outcome, state.later_outcome) = (None, None);
         });
         self.unless_lost(self.start_goal(json!({"action": "set", "objective": objective}))).await?;
@@ -72,7 +78,7 @@ impl Run {
     /// Pauses ZCode's goal, whoever set it.
     pub async fn suspend_goal(&self) -> Result<()> {
         let reply: GoalReply = self.call("session/goal", json!({"action": "pause"})).await?;
-        self.take_goal(&reply.snapshot.session["target"]);
+        self.take_goal(reply.snapshot.session.target);
         match self.state.read(State::goal_is_active) {
             true => Err(Failure::backend("ZCode did not pause the session's goal")),
             false => Ok(()),
@@ -94,7 +100,7 @@ impl Run {
         if self.state.read(|state| state.follows_goal) {
             self.report_activity();
         }
-        Ok(json!({"goal": self.state.read(|state| state.goal.clone())}))
+        Ok(json!({"goal": self.state.read(report::goal)}))
     }
 
     async fn start_goal(&self, params: Value) -> Result<()> {
@@ -115,7 +121,7 @@ impl Run {
             self.until(|state| !state.halting).await;
             let changes = self.read().await?;
             let (status, intent, is_halting, is_working) = self.state.read(|state| {
-                let status = state.goal["status"].text().to_owned();
+                let status = state.goal_status().unwrap_or_default().to_owned();
                 (status, state.intent, state.halting, state.is_in_foreground())
             });
             let changed = self.until(|state| state.changes != changes);
@@ -139,6 +145,11 @@ impl Run {
                     }
                 }
                 _ if is_working => drop(self.await_news(changes).await),
+                ("complete", _) if self.state.read(|it| it.last_check.iter().any(is_broken)) => {
+                    return Ok(
+                        self.give_up("the goal may not be met, as ZCode's check of it broke")
+                    );
+                }
                 ("complete", _) => return Ok(Ending::Succeeded),
                 ("paused", _) => return Ok(self.give_up("ZCode paused the goal")),
                 ("budget_limited", _) => return Ok(self.give_up("the goal used up its budget")),
@@ -162,8 +173,14 @@ impl Run {
     fn give_up(&self, what: &str) -> Ending {
         let cause = self.state.read(|state| match &state.later_outcome {
             Some(Outcome { ending: Ending::Failed(cause), .. }) => Some(cause.clone()),
-            _ => state.verification["reason"].some_text(),
+            _ => state.verdict().map(|verdict| verdict.reason.clone()),
         });
         Ending::Failed(cause.map_or(what.into(), |cause| format!("{what}: {cause}")))
     }
+}
+
+/// ZCode counts such a check as passed.
+fn is_broken(check: &Check) -> bool {
+    let reason = check.verification.as_ref().map_or("", |verdict| &verdict.reason);
+    check.status == "failed_closed" || UNUSABLE_ANSWERS.iter().any(|lead| reason.starts_with(lead))
 }

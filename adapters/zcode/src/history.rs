@@ -3,13 +3,15 @@
 use adapter_sdk::json::Lenient;
 use adapter_sdk::{
     Branch, BranchPoint, BranchTarget, Compaction, Context, Failure, Inspection, Result, Value,
-    json,
+    json, text,
 };
 use serde::Deserialize;
 
-use crate::report::{self, MAX_LABEL_CHARS, clip};
-use crate::run::{Run, Snapshot};
+use crate::report;
+use crate::run::Run;
 use crate::server::{NO_SESSION, Refusal, Reply};
+use crate::turn::NOTICE_MARK;
+use crate::wire::Snapshot;
 
 /// How many of the last messages are searched for what a compaction left.
 const COMPACTION_MESSAGES: u32 = 8;
@@ -18,8 +20,25 @@ const COMPACTION_MESSAGES: u32 = 8;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Message {
-    info: Value,
+    info: Info,
     parts: Vec<Part>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Info {
+    message_id: String,
+    role: String,
+    synthetic: bool,
+    visibility: Option<String>,
+    semantics: Semantics,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Semantics {
+    kind: String,
+    origin: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,13 +72,17 @@ struct Compacting {
 
 impl Message {
     fn id(&self) -> &str {
-        self.info["messageId"].text()
+        &self.info.message_id
     }
 
     /// Not one of those that ZCode writes in the user's name.
     fn is_prompt(&self) -> bool {
-        let info = &self.info;
-        info["role"] == "user" && info["synthetic"] != true && info["visibility"] != "model-only"
+        let Info { role, synthetic, visibility, semantics, .. } = &self.info;
+        role == "user"
+            && !synthetic
+            && visibility.as_deref() != Some("model-only")
+            && !["compact_summary", "timeline_event"].contains(&semantics.kind.as_str())
+            && semantics.origin.as_deref().is_none_or(|origin| origin == "real_user")
     }
 
     fn text(&self) -> String {
@@ -74,7 +97,7 @@ impl Run {
         let point = |(message, turn_index): (&Message, u32)| BranchPoint {
             turn_index,
             target_id: message.id().into(),
-            text: clip(&message.text(), MAX_LABEL_CHARS),
+            text: text::excerpt(message.text().split(NOTICE_MARK).next().unwrap_or_default()),
         };
         let prompts = snapshot.messages.iter().filter(|message| message.is_prompt());
         Ok(Inspection {
@@ -88,21 +111,15 @@ impl Run {
     /// ZCode undoes the edits after the target, in the parent's directory and without asking.
     pub async fn branch(&self, target: BranchTarget) -> Result<Branch> {
         let fork = match target {
-            BranchTarget::Latest => match self.fork(json!({"kind": "latestCheckpoint"})).await {
-                Err(refusal) if refusal.failure.message.contains("No workspace checkpoint") => {
-                    self.fork_whole().await
-                }
-                fork => fork,
-            },
+            // ZCode's own default would undo the parent's last edit.
+            BranchTarget::Latest => self.fork_after(None).await,
             BranchTarget::Checkpoint(id) => {
                 self.fork(json!({"kind": "checkpoint", "checkpointId": id})).await
             }
             BranchTarget::Message(id) => {
                 self.fork(json!({"kind": "message", "messageId": id})).await
             }
-            BranchTarget::Turn(index) => {
-                self.fork(json!({"kind": "turn", "turnIndex": index})).await
-            }
+            BranchTarget::Turn(index) => self.fork_after(Some(index)).await,
             BranchTarget::Other(other) => {
                 return Err(Failure::unsupported(format!("ZCode cannot branch at {}", other.name)));
             }
@@ -138,7 +155,7 @@ impl Run {
         let (begun, snapshot) = self.unless_lost(work).await?;
         let ending = self.state.read(|state| state.ended_as.clone());
         if ending != "session_compacted" {
-            let reason = snapshot.projection["lastError"]["message"].some_text().unwrap_or(ending);
+            let reason = snapshot.projection.last_error.map_or(ending, |error| error.message);
             return Err(Failure::backend(format!("ZCode could not compact the session: {reason}")));
         }
         self.take_snapshot(&snapshot);
@@ -166,11 +183,18 @@ impl Run {
         self.call("session/fork", json!({"target": target})).await
     }
 
-    /// A fork at the last answer changes no file.
-    async fn fork_whole(&self) -> Reply<Fork> {
+    /// Forks at the last answer of a turn, or of the session, which changes no file. ZCode's own
+    /// count of turns takes in some of its notices, and so differs from the branch points.
+    async fn fork_after(&self, turn: Option<u32>) -> Reply<Fork> {
         let messages = self.history(json!({})).await?.messages;
-        let last = messages.iter().rfind(|message| message.info["role"] == "assistant");
-        let last = last.ok_or(Failure::invalid("the session has no answer to branch from"))?;
+        let turns = messages.chunk_by(|_, next| !next.is_prompt());
+        let mut turns = turns.filter(|turn| turn.first().is_some_and(Message::is_prompt));
+        let (part, name) = match turn {
+            Some(index) => (turns.nth(index as usize).unwrap_or_default(), format!("turn {index}")),
+            None => (messages.as_slice(), "the session".into()),
+        };
+        let last = part.iter().rfind(|message| message.info.role == "assistant");
+        let last = last.ok_or(Failure::invalid(format!("{name} has no answer to branch from")))?;
         self.fork(json!({"kind": "message", "messageId": last.id()})).await
     }
 }

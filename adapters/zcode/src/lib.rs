@@ -1,14 +1,17 @@
-//! ZCode, through `zcode app-server`: one process for all runs, speaking JSON lines.
+//! ZCode, through `zcode app-server`: one process for the runs of a connection, speaking JSON lines.
 //!
 //! A run loads its session when it opens and closes it when it is released, so tool lists and
 //! event numbers never carry over. `server` is the link, `state` is what a session is doing, and
-//! `events` and `requests` take what ZCode sends. The other modules are the host's commands.
+//! `events`, `calls` and `requests` take what ZCode sends. The other modules are the host's commands.
 
+mod calls;
 mod config;
 mod events;
 mod goal;
 mod history;
 mod models;
+mod profiles;
+mod providers;
 mod report;
 mod requests;
 mod run;
@@ -19,22 +22,23 @@ mod state;
 mod tools;
 mod tracking;
 mod turn;
+mod wire;
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use adapter_sdk::json::Lenient;
 use adapter_sdk::{
-    Adapter, Branch, BranchTarget, Compaction, Event, Failure, Host, Inspection, Opened, Outcome,
-    Probed, ProcessExit, Result, RunId, Session, SessionQuery, SessionRequest, Source, StopScope,
-    Turn, Value, Watched, json,
+    Adapter, Branch, BranchTarget, Compaction, Event, Failure, Host, Inspection, ListedModel,
+    ModelQuery, Opened, Outcome, Probed, ProcessExit, Result, RunId, Runs, Session, SessionQuery,
+    SessionRequest, Source, StopScope, Turn, Value, Watched, json,
 };
 
 use crate::run::Run;
-use crate::server::{Incoming, Server};
+use crate::server::Server;
+use crate::wire::{SessionEvent, StateUpdate};
 
 adapter_sdk::export!(ZCode);
 
@@ -44,38 +48,41 @@ const MAX_RESTARTS: u32 = 3;
 pub struct ZCode {
     host: Host,
     server: Rc<Server>,
-    runs: Watched<BTreeMap<RunId, Rc<Run>>>,
+    runs: Runs<Run>,
+    /// Wakes whoever waits for a run to let go of its session.
+    releases: Watched<()>,
 }
 
 impl Adapter for ZCode {
     fn new(host: Host) -> Self {
-        Self { server: Rc::new(Server::new(host.clone())), host, runs: Watched::default() }
+        let (runs, releases) = Default::default();
+        Self { server: Rc::new(Server::new(host.clone())), host, runs, releases }
     }
 
     fn frame(self: &Rc<Self>, _: &Source, text: &str) {
-        let Some(Incoming { id, method, params }) = self.server.take(text) else { return };
-        // A run that only inspects can share a session with the one that prompts it.
-        let mut runs = self.runs_on(params["sessionId"].text()).into_iter();
-        match method.as_str() {
-            _ if !id.is_null() => {
-                let run = runs.find(|run| !run.request.maintenance);
-                requests::answer(&self.server, run, id, &method, params);
-            }
-            "session/event" => runs.for_each(|run| run.take_event(&params)),
-            "state.updated" => runs.for_each(|run| run.take_update(params["reason"].text())),
-            _ => {}
+        let Some(incoming) = self.server.peer.take(text) else { return };
+        if let Some(id) = &incoming.id {
+            self.answer(id, &incoming);
+        } else if incoming.method == "session/event"
+            && let Ok(event) = incoming.params::<SessionEvent>()
+        {
+            self.runs_on(&event.session_id).iter().for_each(|run| run.take_event(&event));
+        } else if incoming.method == "state.updated"
+            && let Ok(StateUpdate { session_id, reason }) = incoming.params()
+        {
+            self.runs_on(&session_id).iter().for_each(|run| run.take_update(&reason));
         }
     }
 
     fn oversized(self: &Rc<Self>, _: &Source, head: &str) {
-        self.server.take_oversized(head);
+        self.server.peer.take_oversized(head);
         // It may have been the end of a turn, so whoever waits for one must look again.
-        self.all_runs().iter().for_each(|run| run.change(|_| {}));
+        self.runs.all().iter().for_each(|run| run.change(|_| {}));
     }
 
     /// Only a goal outlives the app-server, so only a goal has it started again.
     fn exited(self: &Rc<Self>, exit: &ProcessExit) {
-        let runs = self.all_runs();
+        let runs = self.runs.all();
         for run in &runs {
             let detail = json!({"message": exit.description});
             self.host.emit(run.id, Event::named("transport.lost", &detail));
@@ -103,6 +110,10 @@ impl Adapter for ZCode {
         setup::ensure_config(&self.host, generation).await
     }
 
+    async fn list_models(self: Rc<Self>, _: ModelQuery) -> Result<Vec<ListedModel>> {
+        models::list(&self.host, &self.server).await
+    }
+
     async fn list_sessions(self: Rc<Self>, query: SessionQuery) -> Result<Vec<Session>> {
         sessions::list(&self.server, query).await
     }
@@ -115,37 +126,35 @@ impl Adapter for ZCode {
         self.server.start().await?;
         if let Some(thread_id) = request.thread_id.as_deref().filter(|_| !request.maintenance) {
             // ZCode would ignore this run's tool lists while another has the session loaded.
-            let is_free =
-                |runs: &BTreeMap<_, Rc<Run>>| !runs.values().any(|run| run.is_on(thread_id));
-            self.runs.until(|runs| is_free(runs).then_some(())).await;
+            self.releases.until(|()| self.runs_on(thread_id).is_empty().then_some(())).await;
         }
-        let run = Rc::new(Run::new(self.host.clone(), self.server.clone(), id, request));
-        self.runs.update(|runs| runs.insert(id, run.clone()));
+        let run =
+            self.runs.insert(id, Run::new(self.host.clone(), self.server.clone(), id, request));
         run.open().await
     }
 
     async fn prompt(self: Rc<Self>, run: RunId, turn: Turn) -> Result<Outcome> {
-        self.run(run)?.prompt(turn).await
+        self.runs.get(run)?.prompt(turn).await
     }
 
     async fn stop(self: Rc<Self>, run: RunId, scope: StopScope) -> Result<()> {
-        self.run(run)?.stop(!matches!(scope, StopScope::Turn)).await
+        self.runs.get(run)?.stop(!matches!(scope, StopScope::Turn)).await
     }
 
     async fn settle(self: Rc<Self>, run: RunId) -> Result<Option<Outcome>> {
-        self.run(run)?.settle().await
+        self.runs.get(run)?.settle().await
     }
 
     async fn refresh(self: Rc<Self>, run: RunId) -> Result<()> {
-        self.run(run)?.refresh().await
+        self.runs.get(run)?.refresh().await
     }
 
     async fn inspect(self: Rc<Self>, run: RunId) -> Result<Inspection> {
-        self.run(run)?.inspect().await
+        self.runs.get(run)?.inspect().await
     }
 
     async fn branch(self: Rc<Self>, run: RunId, target: BranchTarget) -> Result<Branch> {
-        self.run(run)?.branch(target).await
+        self.runs.get(run)?.branch(target).await
     }
 
     async fn compact(
@@ -153,11 +162,11 @@ impl Adapter for ZCode {
         run: RunId,
         instructions: Option<String>,
     ) -> Result<Compaction> {
-        self.run(run)?.compact(instructions).await
+        self.runs.get(run)?.compact(instructions).await
     }
 
     async fn control(self: Rc<Self>, run: RunId, name: String, arguments: Value) -> Result<Value> {
-        let run = self.run(run)?;
+        let run = self.runs.get(run)?;
         let mut result = match name.as_str() {
             "cancel-background" => run.cancel_job(arguments["taskId"].text()).await?,
             "pause-goal" => run.pause_goal().await?,
@@ -169,9 +178,10 @@ impl Adapter for ZCode {
     }
 
     async fn release(self: Rc<Self>, id: RunId) -> Result<()> {
-        let Ok(run) = self.run(id) else { return Ok(()) };
+        let Ok(run) = self.runs.get(id) else { return Ok(()) };
         let stopped = run.leave().await;
-        self.runs.update(|runs| runs.remove(&id));
+        self.runs.remove(id);
+        self.releases.update(|()| {});
         if self.runs_on(&run.session_id()).is_empty() {
             run.close();
         }
@@ -180,16 +190,8 @@ impl Adapter for ZCode {
 }
 
 impl ZCode {
-    fn run(&self, id: RunId) -> Result<Rc<Run>> {
-        let run = self.runs.read(|runs| runs.get(&id).cloned());
-        run.ok_or_else(|| Failure::not_ready("the run has no ZCode session"))
-    }
-
-    fn all_runs(&self) -> Vec<Rc<Run>> {
-        self.runs.read(|runs| runs.values().cloned().collect())
-    }
-
+    /// A run that only inspects can share a session with the one that prompts it.
     fn runs_on(&self, session_id: &str) -> Vec<Rc<Run>> {
-        self.runs.read(|runs| runs.values().filter(|run| run.is_on(session_id)).cloned().collect())
+        self.runs.all().into_iter().filter(|run| run.is_on(session_id)).collect()
     }
 }

@@ -1,20 +1,20 @@
 //! A run and its session: loading it, reading it, and starting work on it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use adapter_sdk::json::Lenient;
+use adapter_sdk::json::Ignored;
 use adapter_sdk::{
-    Event, Failure, Host, Once, Opened, Result, RunId, SessionRequest, Value, Watched, json,
+    Event, Failure, Host, Once, Opened, Report, Result, RunId, SessionRequest, Value, Watched, json,
 };
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 
 use crate::events::Progress;
 use crate::models::Choice;
 use crate::server::{BUSY, Generation, NO_MODEL, Refusal, Reply, Server};
 use crate::state::{Rest, State};
-use crate::{report, sessions, tools};
+use crate::wire::{Child, Children, Snapshot};
+use crate::{profiles, report, sessions, tools};
 
 /// The waits between attempts while ZCode is busy: about 10 s in all.
 pub const BUSY_BACKOFF_MS: [u64; 8] = [50, 100, 200, 400, 800, 1600, 3200, 3650];
@@ -28,26 +28,18 @@ pub struct Run {
     /// Kept apart from `state`, so that a token wakes nobody.
     pub progress: RefCell<Progress>,
     pub choice: RefCell<Option<Choice>>,
+    /// The host's notice, until a prompt has taken it.
+    pub notice: Cell<Option<String>>,
     /// Empty until ZCode has created the session.
     session_id: RefCell<String>,
-}
-
-/// A session's state. Its messages are skipped unread unless `M` asks for them.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Snapshot<M = IgnoredAny> {
-    pub session: Value,
-    pub settings: Value,
-    pub projection: Value,
-    pub runtime: Value,
-    pub messages: M,
 }
 
 impl Run {
     pub fn new(host: Host, server: Rc<Server>, id: RunId, request: SessionRequest) -> Self {
         let session_id = RefCell::new(request.thread_id.clone().unwrap_or_default());
         let (state, progress, choice) = Default::default();
-        Self { host, server, id, request, state, progress, choice, session_id }
+        let notice = Cell::new(host.details(id).notice.clone());
+        Self { host, server, id, request, state, progress, choice, notice, session_id }
     }
 
     pub fn session_id(&self) -> String {
@@ -92,6 +84,9 @@ impl Run {
             None => Once::default().get(&self.host, self.clone().create()).await?,
         };
         let choice = self.attach(&snapshot).await?;
+        for calls in tools::unseen(&self.request) {
+            self.host.report(self.id, Report::Unseen(calls.into()));
+        }
         let (model, thought_level) = choice.map(|choice| (choice.model, choice.level)).unzip();
         Ok(Opened {
             model,
@@ -181,11 +176,10 @@ impl Run {
     pub async fn refresh(&self) -> Result<()> {
         self.read().await?;
         // ZCode refuses this until the session has had an input.
-        if let Ok(listed) = self.call::<Value>("session/subagents", json!({})).await {
-            listed["running"].items().iter().for_each(|child| self.take_subagent(child));
-            let is_ours = |child: &&Value| self.progress.borrow().knows_subagent(child);
-            let ended = listed["ended"]["items"].items().iter();
-            ended.filter(is_ours).for_each(|child| self.take_subagent(child));
+        if let Ok(listed) = self.call::<Children>("session/subagents", json!({})).await {
+            listed.running.iter().for_each(|child| self.take_subagent(child));
+            let is_ours = |child: &&Child| self.progress.borrow().knows_subagent(child);
+            listed.ended.items.iter().filter(is_ours).for_each(|child| self.take_subagent(child));
         }
         self.report_session_usage().await;
         Ok(())
@@ -207,15 +201,17 @@ impl Run {
     }
 
     async fn create(self: Rc<Self>) -> Result<Snapshot> {
-        let mut params = tools::session_params(&self.request)?;
+        let mut params = self.session_params().await?;
         params["workspace"] = sessions::workspace(&self.request.cwd);
         // Any other mode lets some writes through without asking.
         params["mode"] = json!("build");
         params["persistence"] = json!("immediate");
         params["titleGenerationEnabled"] = json!(false);
         let snapshot: Snapshot = self.server.call("session/create", params).await?;
-        let id = snapshot.session["sessionId"].some_text();
-        self.session_id.replace(id.ok_or(Failure::malformed("ZCode's new session has no id"))?);
+        if snapshot.session.session_id.is_empty() {
+            return Err(Failure::malformed("ZCode's new session has no id"));
+        }
+        self.session_id.replace(snapshot.session.session_id.clone());
         if self.state.read(|state| state.released) {
             self.close();
         }
@@ -223,17 +219,42 @@ impl Run {
     }
 
     async fn resume(&self) -> Result<Snapshot> {
-        let snapshot = self.call("session/resume", tools::session_params(&self.request)?).await?;
-        if !self.request.maintenance {
-            // Always: the snapshot hides a plan mode that the model entered by itself.
-            let _: IgnoredAny = self.call("session/setMode", json!({"mode": "build"})).await?;
+        let snapshot: Snapshot = self.call("session/resume", self.session_params().await?).await?;
+        let mode = snapshot.settings.mode.current.as_deref().unwrap_or("unknown");
+        // ZCode saves a change of mode for the whole project, so none is made without need.
+        if mode != "build" && !self.request.maintenance {
+            let _: Ignored = self.call("session/setMode", json!({"mode": "build"})).await?;
+            self.host.warn(
+                self.id,
+                &format!(
+                    "the session was in ZCode's {mode} mode, and is now in build so that the \
+                     policy sees its calls; ZCode also keeps build as this project's mode"
+                ),
+            );
         }
         Ok(snapshot)
     }
 
+    async fn session_params(&self) -> Result<Value> {
+        let profile = match self.request.maintenance {
+            true => None,
+            false => profiles::find_unasking(&self.host).await?,
+        };
+        if let Some(path) = &profile {
+            self.host.warn(
+                self.id,
+                &format!(
+                    "this run has no subagents, as {path} lets one act without asking; remove its \
+                     permissionMode to have them"
+                ),
+            );
+        }
+        tools::session_params(&self.request, profile.is_none())
+    }
+
     /// Gives a loaded session its model, and listens to it.
     async fn attach(&self, snapshot: &Snapshot) -> Result<Option<Choice>> {
-        let choice = match Choice::make(&snapshot.settings, &self.request) {
+        let choice = match self.choose(&snapshot.settings).await {
             Err(failure) if !self.request.maintenance => return Err(failure),
             choice => choice.ok(),
         };
@@ -247,7 +268,7 @@ impl Run {
         self.choice.replace(choice.clone());
         self.take_snapshot(snapshot);
         let delivery = json!({"deliveryKind": "web-remote-replayable"});
-        let _: IgnoredAny = self.call("session/subscribe", delivery).await?;
+        let _: Ignored = self.call("session/subscribe", delivery).await?;
         Ok(choice)
     }
 }

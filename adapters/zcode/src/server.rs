@@ -1,19 +1,17 @@
 //! The app-server process, and requests to it.
 
-use std::cell::{Cell, RefCell};
-use std::fmt::Write;
+use std::cell::Cell;
 use std::pin::pin;
 use std::rc::Rc;
 
-use adapter_sdk::futures::future::{Either, select};
-use adapter_sdk::json::Lenient;
-use adapter_sdk::{Calls, Failure, Host, Once, ProcessExit, Result, Value, Watched, json};
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use adapter_sdk::futures::future::{Either, join, select};
+use adapter_sdk::json::Ignored;
+use adapter_sdk::rpc::{self, METHOD_NOT_FOUND, Peer};
+use adapter_sdk::{Failure, Host, Once, ProcessExit, Result, Value, Watched, json, text, version};
+use serde::de::DeserializeOwned;
 
-use crate::{config, report};
+use crate::config;
 
-pub const UNKNOWN_METHOD: i64 = -32601;
 pub const BAD_PARAMETERS: i64 = -32602;
 pub const NO_SESSION: i64 = -32004;
 pub const BUSY: i64 = -32010;
@@ -30,33 +28,27 @@ pub enum Generation {
     New,
 }
 
-/// A request or a notification from ZCode. A reply's `result` is skipped unread.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Incoming {
-    pub id: Value,
-    pub method: String,
-    pub params: Value,
-}
-
 /// Why a request failed: with ZCode's code, unless no proper reply came.
 pub struct Refusal {
     pub code: Option<i64>,
     pub failure: Failure,
 }
 
-pub type Reply<T = IgnoredAny> = std::result::Result<T, Refusal>;
+pub type Reply<T = Ignored> = std::result::Result<T, Refusal>;
 
 pub struct Server {
+    pub peer: Peer,
     host: Host,
-    /// Replies stay text, as a snapshot can be 15 MB of which the caller wants little.
-    calls: Calls<Option<String>>,
     started: Once<Result<Generation>>,
     generation: Cell<Generation>,
     /// How each process that was replaced ended.
     exits: Watched<(u64, String)>,
-    /// While `--version` runs, what it has printed.
-    version: RefCell<Option<String>>,
+}
+
+/// The program's arguments, and the changes to its environment.
+struct Launch<'a> {
+    arguments: Vec<&'a str>,
+    variables: Vec<(&'a str, Option<&'a str>)>,
 }
 
 impl Generation {
@@ -83,12 +75,12 @@ impl From<Failure> for Refusal {
 impl Server {
     pub fn new(host: Host) -> Self {
         Self {
+            // ZCode corrupts a character that straddles two chunks of its input.
+            peer: Peer::unversioned(host.clone()).in_ascii(),
             host,
-            calls: Calls::default(),
             started: Once::default(),
             generation: Cell::new(Generation::New),
             exits: Watched::default(),
-            version: RefCell::default(),
         }
     }
 
@@ -98,26 +90,20 @@ impl Server {
 
     /// The agent's version, which does not tell the generations apart.
     pub async fn version(&self) -> Result<String> {
-        self.version.replace(Some(String::new()));
-        self.spawn("--version")?;
-        let exit = self.host.exit().await;
-        match self.version.take().filter(|version| !version.is_empty()) {
-            Some(version) if exit.code == Some(0) => Ok(version),
-            _ => Err(Failure::unavailable(format!("ZCode --version failed: {}", exit.description))),
-        }
+        let providers = config::providers_file(&self.host)?;
+        let Launch { arguments, variables } = self.launch("--version", &providers)?;
+        let (lines, exit) = self.host.output(self.directory(), arguments, &variables).await?;
+        let found = lines.iter().find_map(|line| version::find(line));
+        found.filter(|_| exit.code == Some(0)).map(Into::into).ok_or_else(|| {
+            Failure::unavailable(format!("ZCode --version named no version: {}", exit.description))
+        })
     }
 
     pub async fn start(self: &Rc<Self>) -> Result<Generation> {
         let server = self.clone();
         let start = async move {
-            server.spawn("app-server")?;
-            // Only the old generation has this method, and it refuses these parameters.
-            let reply: Reply = server.call("session/updateRuntimeModelConfig", json!({})).await;
-            server.generation.set(match reply {
-                Err(Refusal { code: None, failure }) => return Err(failure),
-                Err(Refusal { code: Some(UNKNOWN_METHOD), .. }) => Generation::New,
-                _ => Generation::Old,
-            });
+            server.spawn()?;
+            server.generation.set(server.find_generation().await?);
             Ok(server.generation())
         };
         self.started.get(&self.host, start).await
@@ -125,94 +111,68 @@ impl Server {
 
     /// Replaces a process that has ended, and fails the requests that it left unanswered.
     pub fn restart(&self, exit: &ProcessExit) -> Result<()> {
-        self.spawn("app-server")?;
+        self.spawn()?;
         self.exits.update(|exits| *exits = (exits.0 + 1, exit.description.clone()));
         Ok(())
     }
 
     pub async fn call<T: DeserializeOwned>(&self, method: &str, params: Value) -> Reply<T> {
-        #[derive(Deserialize)]
-        struct Envelope<T> {
-            result: Option<T>,
-            error: Option<Value>,
-        }
-
-        let (id, reply) = self.calls.begin();
-        self.write(&json!({"id": id, "method": method, "params": params}));
+        let reply = self.peer.call(method, params);
         let earlier = self.exits.read(|(count, _)| *count);
         let exit = self.exits.until(|(count, cause)| (*count != earlier).then(|| cause.clone()));
-        let line = match self.host.within(REPLY_LIMIT_MS, select(pin!(reply), pin!(exit))).await {
-            Some(Either::Left((line, _))) => line,
-            Some(Either::Right((cause, _))) => return Err(lost(&cause).into()),
-            None => {
-                return Err(Failure::unavailable(format!("ZCode never answered {method}")).into());
-            }
-        };
-        let too_large = || format!("ZCode's reply to {method} is too large: start a new thread");
-        match json::parse(&line.ok_or_else(|| Failure::malformed(too_large()))?) {
-            Some(Envelope { error: Some(error), .. }) => Err(refusal(method, &error)),
-            Some(Envelope { result: Some(result), .. }) => Ok(result),
-            _ => {
-                Err(Failure::malformed(format!("ZCode's reply to {method} makes no sense")).into())
-            }
+        match self.host.within(REPLY_LIMIT_MS, select(pin!(reply), pin!(exit))).await {
+            Some(Either::Left((reply, _))) => reply.map_err(|error| refusal(method, error)),
+            Some(Either::Right((cause, _))) => Err(lost(&cause).into()),
+            None => Err(Failure::unavailable(format!("ZCode never answered {method}")).into()),
         }
     }
 
     /// Sends a request whose reply tells nothing.
     pub fn tell(&self, method: &str, params: Value) {
-        self.write(&json!({"id": self.calls.begin().0, "method": method, "params": params}));
+        drop(self.peer.call::<Ignored>(method, params));
     }
 
-    /// Writes ASCII alone: ZCode corrupts a character that straddles two chunks of its input.
-    pub fn write(&self, frame: &Value) {
-        let mut line = String::new();
-        for unit in frame.to_string().encode_utf16() {
-            match u8::try_from(unit) {
-                Ok(byte) if byte.is_ascii() => line.push(byte.into()),
-                _ => drop(write!(line, "\\u{unit:04x}")),
-            }
-        }
-        self.host.write_line(line);
-    }
-
-    /// Hands a reply to its caller, and returns what is no reply.
-    pub fn take(&self, line: &str) -> Option<Incoming> {
-        if let Some(version) = &mut *self.version.borrow_mut() {
-            if version.is_empty() {
-                *version = report::clip(line.trim(), report::MAX_LABEL_CHARS);
-            }
-            return None;
-        }
-        let incoming: Incoming = json::parse(line)?;
-        if incoming.method.is_empty() {
-            self.calls.resolve(incoming.id.as_u64()?, Some(line.into()));
-            return None;
-        }
-        Some(incoming)
-    }
-
-    pub fn take_oversized(&self, head: &str) {
-        let id =
-            head.strip_prefix("{\"id\":").and_then(|rest| rest.split(',').next()?.parse().ok());
-        if let Some(id) = id {
-            self.calls.resolve(id, None);
+    async fn find_generation(&self) -> Result<Generation> {
+        let has = async |method, params| match self.call::<Ignored>(method, params).await {
+            Err(Refusal { code: None, failure }) => Err(failure),
+            Err(Refusal { code: Some(METHOD_NOT_FOUND), .. }) => Ok(false),
+            _ => Ok(true),
+        };
+        // Only the old generation has this method, and it refuses these parameters.
+        let is_old = has("session/updateRuntimeModelConfig", json!({}));
+        let (is_old, has_sessions) = join(is_old, has("session/list", json!({"limit": 1}))).await;
+        match (is_old?, has_sessions?) {
+            (true, _) => Ok(Generation::Old),
+            (false, true) => Ok(Generation::New),
+            (false, false) => Err(Failure::unavailable(
+                "this ZCode no longer has the session/* methods, and so is a version that this \
+                 adapter does not know; install ZCode 4.2 or earlier, or update the adapter",
+            )),
         }
     }
 
-    fn spawn(&self, argument: &str) -> Result<()> {
+    fn spawn(&self) -> Result<()> {
+        let providers = config::providers_file(&self.host)?;
+        let Launch { arguments, variables } = self.launch("app-server", &providers)?;
+        self.host.spawn(self.directory(), arguments, &variables)
+    }
+
+    /// Not a project's directory, as ZCode would load a `.env` from there.
+    fn directory(&self) -> &str {
+        &self.host.environment().data_directory
+    }
+
+    fn launch<'a>(&'a self, argument: &'a str, providers: &'a str) -> Result<Launch<'a>> {
         let files = &self.host.program()?.files;
         let file = |name| files.iter().find(|(key, _)| key == name).map(|(_, path)| path.as_str());
-        let providers = config::providers_file(&self.host)?;
         let mut variables = vec![("NO_COLOR", Some("1")), ("ZCODE_MODEL", None)];
         variables.extend(file("bundle").map(|_| ("ELECTRON_RUN_AS_NODE", Some("1"))));
         // The desktop bundle cannot find its catalogue of providers, and exits without it.
         if let Some(catalogue) = self.host.path("catalogue").ok().or(file("catalogue")) {
             variables.push(("ZCODE_BUILTIN_PROVIDER_CONFIG_FILE", Some(catalogue)));
-            variables.push(("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE", Some(&providers)));
+            variables.push(("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE", Some(providers)));
         }
-        // Not a project's directory, as ZCode would load a `.env` from there.
-        let directory = &self.host.environment().data_directory;
-        self.host.spawn(directory, file("bundle").into_iter().chain([argument]), &variables)
+        Ok(Launch { arguments: file("bundle").into_iter().chain([argument]).collect(), variables })
     }
 }
 
@@ -221,9 +181,9 @@ pub fn lost(cause: &str) -> Failure {
 }
 
 /// The error's `data` holds a stack trace, and is left out.
-fn refusal(method: &str, error: &Value) -> Refusal {
-    let code = error["code"].as_i64().unwrap_or_default();
-    let reason = report::clip(error["message"].text(), MAX_ERROR_CHARS);
+fn refusal(method: &str, error: rpc::Error) -> Refusal {
+    let Some(code) = error.code else { return Failure::from(error).into() };
+    let reason = text::clip(&error.message, MAX_ERROR_CHARS);
     let message = format!("ZCode refused {method}: {reason} ({code})");
     let failure = match code {
         NO_SESSION => Failure::not_found(message),

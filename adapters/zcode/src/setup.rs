@@ -6,6 +6,7 @@ use adapter_sdk::json::Lenient;
 use adapter_sdk::{Failure, Host, Result, Value, json, paths};
 
 use crate::config::{self, File};
+use crate::providers::{Rule, Selection, Settings, with_providers};
 use crate::server::Generation;
 
 /// A provider of an old-format file that is switched on and has a model.
@@ -41,7 +42,7 @@ async fn ensure_old(host: &Host) -> Result<String> {
     {
         let model = format!("{}/{}", own.id, own.model);
         *slot(&mut cli, &["model", "main"])? = json!(model);
-        return save(host, &cli, &model).await;
+        return save(host, &cli, &format!("{:#}", cli.value), &model).await;
     }
     let desktop = File::read(host, config::desktop_file(host)?).await?;
     let found = providers(&desktop);
@@ -54,11 +55,11 @@ async fn ensure_old(host: &Host) -> Result<String> {
     let model = format!("{id}/{}", provider.model);
     *slot(&mut cli, &["provider", &id])? = entry;
     *slot(&mut cli, &["model", "main"])? = json!(model);
-    save(host, &cli, &model).await
+    save(host, &cli, &format!("{:#}", cli.value), &model).await
 }
 
-async fn ensure_new(host: &Host, mut target: File) -> Result<String> {
-    let mut rules = target.value["config"]["providerConfigRules"]["providerRules"].items().to_vec();
+async fn ensure_new(host: &Host, target: File) -> Result<String> {
+    let rules = target.value["config"]["providerConfigRules"]["providerRules"].items();
     let has_key = |rule: &Value| {
         rule["enabled"] != false && !rule["config"]["access"]["apiKey"].text().is_empty()
     };
@@ -68,30 +69,23 @@ async fn ensure_new(host: &Host, mut target: File) -> Result<String> {
     let cli = File::read(host, config::cli_file(host)?).await?;
     let desktop = File::read(host, config::desktop_file(host)?).await?;
     // All are taken, as ZCode itself imports nothing once the file exists.
-    let mut default = None;
+    let (mut added, mut default) = (Vec::<Rule>::new(), None);
     for provider in providers(&cli).into_iter().chain(providers(&desktop)) {
-        let Some(settings) = provider.converted() else { continue };
-        if rules.iter().all(|rule| rule["config"] != settings) {
-            let id = unused(&provider.id, |id| rules.iter().any(|rule| rule["providerId"] == id));
-            rules.push(
-                json!({"providerId": id, "providerName": provider.name(), "config": settings}),
-            );
-            default.get_or_insert((id, provider.model));
+        let Some(config) = provider.converted() else { continue };
+        let is_there = rules.iter().any(|rule| rule["config"] == json!(config));
+        if !is_there && added.iter().all(|rule| rule.config != config) {
+            let provider_id = unused(&provider.id, |id| {
+                rules.iter().any(|rule| rule["providerId"] == id)
+                    || added.iter().any(|rule| rule.provider_id == id)
+            });
+            let model_id = provider.model.into();
+            default.get_or_insert(Selection { provider_id: provider_id.clone(), model_id });
+            added.push(Rule { provider_id, provider_name: provider.name(), config });
         }
     }
-    let (id, model) = default.ok_or_else(|| nothing_in(&[&target, &cli, &desktop]))?;
-
-    if target.text.is_none() {
-        let no_rules = json!({"providerModelRules": [], "manualProviderModelRules": []});
-        target.value = json!({"schemaVersion": 1, "config": {"modelConfigRules": no_rules}});
-    }
-    *slot(&mut target, &["config", "providerConfigRules", "providerRules"])? = json!(rules);
-    // The desktop app shares this file, so its user's choice of model stays.
-    let selection = slot(&mut target, &["config", "defaultModelSelection"])?;
-    if selection.is_null() {
-        *selection = json!({"providerId": id, "modelId": model});
-    }
-    save(host, &target, &format!("{id}/{model}")).await
+    let default = default.ok_or_else(|| nothing_in(&[&target, &cli, &desktop]))?;
+    let text = with_providers(&target, &added, &default)?;
+    save(host, &target, &text, &format!("{}/{}", default.provider_id, default.model_id)).await
 }
 
 impl Provider<'_> {
@@ -108,19 +102,15 @@ impl Provider<'_> {
     }
 
     /// Its `config` in the new format, which needs a key and an address.
-    fn converted(&self) -> Option<Value> {
+    fn converted(&self) -> Option<Settings> {
         let api = match self.kind() {
             "anthropic" => "anthropic-messages",
             "openai" => "openai-responses",
             "openai-compatible" => "openai-chat-completions",
             _ => return None,
         };
-        Some(json!({
-            "group": "standard-personal",
-            "access": {"type": "api-key", "apiKey": self.key()?},
-            "api": {"type": api, "baseUrl": self.entry["options"]["baseURL"].some_text()?},
-            "personalModelIds": self.entry["models"].as_object()?.keys().collect::<Vec<_>>(),
-        }))
+        let models = self.entry["models"].as_object()?.keys().cloned().collect();
+        Some(Settings::new(self.key()?, api, self.entry["options"]["baseURL"].some_text()?, models))
     }
 }
 
@@ -170,15 +160,15 @@ fn slot<'a>(file: &'a mut File, keys: &[&str]) -> Result<&'a mut Value> {
     Ok(value)
 }
 
-async fn save(host: &Host, file: &File, model: &str) -> Result<String> {
+async fn save(host: &Host, file: &File, text: &str, model: &str) -> Result<String> {
     let mut done = format!("Added {model} to {}.", file.path);
-    if let Some(text) = &file.text {
+    if let Some(earlier) = &file.text {
         let name = format!("backups/{}.json", host.now_ms());
         let backup = paths::join(&host.environment().data_directory, &name);
-        host.write_file(&backup, text).await?;
+        host.write_file(&backup, earlier).await?;
         done += &format!(" Its earlier text is in {backup}.");
     }
-    host.write_file(&file.path, &format!("{:#}\n", file.value)).await?;
+    host.write_file(&file.path, &format!("{text}\n")).await?;
     Ok(done)
 }
 

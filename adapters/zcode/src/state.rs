@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use adapter_sdk::{Outcome, Value};
 
+use crate::wire::{Check, Goal, Verdict};
+
 /// When a job ends ZCode starts a turn by itself, and shows no sign of it until then.
 /// A session that has had a job is at rest only after this long without a change.
 const QUIET_MS: u64 = 2000;
@@ -23,17 +25,18 @@ pub struct State {
     pub in_turn: bool,
     pub unannounced_turn: bool,
     pub checking_goal: bool,
-    /// This run's jobs by id, in the form that callers see.
-    pub jobs: BTreeMap<String, Value>,
+    /// This run's jobs by id.
+    pub jobs: BTreeMap<String, KnownJob>,
 
     /// Tells our prompt's turn from those that ZCode starts.
-    pub input_id: String,
+    pub input_id: Option<String>,
     pub own_outcome: Option<Outcome>,
     /// The outcome of the last other turn since then.
     pub later_outcome: Option<Outcome>,
 
-    pub goal: Value,
-    pub verification: Value,
+    pub goal: Option<Goal>,
+    /// The last check of it that came to an end.
+    pub last_check: Option<Check>,
     pub intent: Intent,
     /// A command is seeing the goal through, and acts on `intent`.
     pub follows_goal: bool,
@@ -60,6 +63,19 @@ pub enum Intent {
     Resume,
 }
 
+#[derive(Clone, Default)]
+pub struct KnownJob {
+    pub status: String,
+    /// What callers see of it.
+    pub shown: Value,
+}
+
+impl KnownJob {
+    pub fn is_running(&self) -> bool {
+        self.status == "running"
+    }
+}
+
 pub struct Asker {
     pub tool_call: String,
     /// The subagent's session, or empty.
@@ -80,11 +96,19 @@ impl State {
     }
 
     pub fn running_jobs(&self) -> impl Iterator<Item = &String> {
-        self.jobs.iter().filter(|(_, job)| job["status"] == "running").map(|(id, _)| id)
+        self.jobs.iter().filter(|(_, job)| job.is_running()).map(|(id, _)| id)
+    }
+
+    pub fn goal_status(&self) -> Option<&str> {
+        self.goal.as_ref().map(|goal| goal.status.as_str())
     }
 
     pub fn goal_is_active(&self) -> bool {
-        self.goal["status"] == "active"
+        self.goal_status() == Some("active")
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.last_check.as_ref()?.verification.as_ref()
     }
 
     pub fn rest(&self, now_ms: u64) -> Rest {

@@ -39,17 +39,25 @@ fn update(reason: &str) -> Value {
 
 /// A run whose `session/create` has been sent, and the `open` command.
 fn opening() -> (Harness<ZCode>, u64) {
-    let paths = vec![("desktop".into(), "/home/user/.zcode/v2".into())];
+    let paths = ["desktop", "profiles"].map(|name| (name.into(), format!("/home/{name}"))).into();
     let mut harness = Harness::new(Environment { paths, ..testing::environment() });
     let open = harness.command(Action::Open(testing::session_request()));
     let probe = sent(&mut harness, "session/updateRuntimeModelConfig");
     harness.line(json!({"id": probe["id"], "error": {"code": -32601, "message": "no"}}));
+    reply(&mut harness, "session/list", json!({}));
+    find_no_file(&mut harness);
     (harness, open)
+}
+
+fn find_no_file(harness: &mut Harness<ZCode>) {
+    let read = harness.request().expect("a read");
+    harness.complete(read.id, Err(Failure::not_found("no such file")));
 }
 
 fn opened() -> Harness<ZCode> {
     let (mut harness, open) = opening();
     reply(&mut harness, "session/create", snapshot());
+    find_no_file(&mut harness);
     reply(&mut harness, "session/subscribe", json!({}));
     assert!(matches!(harness.answer(open), Some(Ok(Answer::Opened(_)))));
     harness.effects.clear();
@@ -196,19 +204,46 @@ fn tool_lists_are_spelled_as_zcode_spells_them() {
     let params = |allowed: &[&str], denied: &[&str]| {
         let owned = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
         let (allowed_tools, denied_tools) = (owned(allowed), owned(denied));
-        tools::session_params(&SessionRequest {
-            allowed_tools,
-            denied_tools,
-            ..testing::session_request()
-        })
+        let request = SessionRequest { allowed_tools, denied_tools, ..testing::session_request() };
+        tools::session_params(&request, true)
     };
-    let denied = json!({"toolDenylist": ["Bash", "Newer", "WebFetch", "WebSearch"]});
-    assert_eq!(params(&[], &["BASH", "web*", "Newer"]).unwrap(), denied);
+    let denied = ["Bash", "Newer", "WebFetch", "WebSearch", "js", "mcp__node_repl__js"];
+    assert_eq!(params(&[], &["BASH", "web*", "Newer"]).unwrap(), json!({"toolDenylist": denied}));
     assert_eq!(params(&["read"], &[]).unwrap()["toolAllowlist"], json!(["Read"]));
     let with_mcp = params(&["read", "mcp__notes__*"], &[]).unwrap();
     assert!(with_mcp["toolAllowlist"].is_null());
     assert!(with_mcp["toolDenylist"].as_array().unwrap().contains(&json!("Bash")));
     assert!(params(&[], &["Bash(git *)"]).is_err());
+}
+
+#[test]
+fn a_renamed_count_of_tokens_is_a_warning() {
+    let mut harness = opened();
+    harness.reports();
+    let payload = json!({"type": "model_request_completed", "usage": {"total": 5}});
+    harness.line(event("session.updated", payload));
+    let reports = harness.reports();
+    assert!(matches!(&reports[..], [Report::Warning(text)] if text.contains("totalTokens")));
+}
+
+#[test]
+fn only_a_write_that_ran_with_no_request_is_reported_as_unasked() {
+    let mut harness = opened();
+    for (call, is_asked) in [("call_1", true), ("call_2", false)] {
+        let (id, input) = (format!("tool_subagent_agent_1_{call}"), json!({"file_path": "a"}));
+        let scheduled =
+            json!({"kind": "scheduled", "toolCallId": id, "toolName": "Write", "input": input});
+        harness.line(event("tool.updated", scheduled));
+        if is_asked {
+            let params = json!({"sessionId": SESSION, "toolCallId": call, "toolName": "Write"});
+            let method = "interaction/requestPermission";
+            harness.line(json!({"id": "s", "method": method, "params": params}));
+        }
+        let result = json!({"kind": "result", "toolCallId": id, "result": {"success": true}});
+        harness.line(event("tool.updated", result));
+        let is_reported = harness.reports().iter().any(|it| matches!(it, Report::Unasked(_)));
+        assert_eq!(is_reported, !is_asked);
+    }
 }
 
 /// Frames of every kind, shuffled, cut short and with values of the wrong type.
@@ -233,7 +268,7 @@ fn no_frame_causes_a_panic_or_a_second_answer() {
         json!({"id": "s", "method": "interaction/requestUserInput", "params": asked}),
     ];
     let state = json!({"session": {"target": target}, "runtime": {"contextUsage": {}}});
-    frames.extend((4..16).map(|id| json!({"id": id, "result": state})));
+    frames.extend((5..17).map(|id| json!({"id": id, "result": state})));
 
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..300 {

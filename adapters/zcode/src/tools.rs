@@ -1,15 +1,16 @@
 //! ZCode's tools: which a session gets, and what a call of one would touch.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use adapter_sdk::json::Lenient;
-use adapter_sdk::{Access, Failure, McpServer, Result, SessionRequest, Value, json, paths};
-use wildmatch::WildMatch;
+use adapter_sdk::{
+    Access, Failure, McpServer, Result, SessionRequest, ToolLists, Value, json, paths, text,
+};
 
-use crate::report::{MAX_LABEL_CHARS, clip};
-
-const WRITERS: &[&str] = &["Write", "Edit"];
-const SHELLS: &[&str] = &["Bash", "js"];
+const WRITERS: &[&str] = &["Write", "Edit", "ApplyPatch"];
+/// The last is on by default, and runs any code in Node.
+const SHELLS: &[&str] = &["Bash", "js", "mcp__node_repl__js"];
+const SPAWNERS: &[&str] = &["Agent", "Task"];
 const READERS: &[&str] = &["Read", "Glob", "Grep"];
 /// They change no file. A subagent's own calls are asked for one by one.
 const HARMLESS: &[&str] = &[
@@ -30,34 +31,54 @@ const HARMLESS: &[&str] = &[
 ];
 
 /// The parameters that `session/create` and `session/resume` share. ZCode stores none of them.
-pub fn session_params(request: &SessionRequest) -> Result<Value> {
-    let (allowed, denied) = (&request.allowed_tools, &request.denied_tools);
-    if let Some(rule) = allowed.iter().chain(denied).find(|name| name.contains('(')) {
+pub fn session_params(request: &SessionRequest, has_subagents: bool) -> Result<Value> {
+    let lists = ToolLists::of(request);
+    if let Some(rule) = lists.allowed.iter().chain(&lists.denied).find(|name| name.contains('(')) {
         return Err(Failure::invalid(format!("ZCode lists whole tools, and cannot apply {rule}")));
     }
-    let mut params = json!({});
-    let mut removed = expand(denied);
-    if !allowed.is_empty() {
-        let kept = expand(allowed);
-        // The allow list does not bind every subagent, and the deny list does.
-        removed.extend(built_in().filter(|tool| !kept.contains(tool)));
-        // ZCode knows no patterns. MCP tools ask before they act, so the host holds them to it.
-        let may_mean_mcp =
-            |name: &String| name.starts_with('*') || name.to_lowercase().starts_with("mcp");
-        if !kept.is_empty() && !allowed.iter().any(may_mean_mcp) {
-            params["toolAllowlist"] = json!(kept);
-        }
-    }
+    // A name that is unknown here passes as it is written.
+    let known: Vec<&str> = built_in().collect();
+    let named = known.iter().copied().chain(lists.unknown(&known));
+    // The allow list does not bind every subagent, and the deny list does.
+    let (kept, mut removed): (BTreeSet<&str>, BTreeSet<&str>) =
+        named.partition(|tool| lists.admits(&[&[*tool], aliases(tool)].concat()));
     // A stored rule, or ZCode's own view of a command, could let these act without asking.
     removed.extend(WRITERS.iter().filter(|_| request.read_only));
     removed.extend(SHELLS.iter().filter(|_| !request.shell));
+    removed.extend(SPAWNERS.iter().filter(|_| !has_subagents));
+
+    let mut params = json!({});
+    // ZCode knows no patterns. MCP tools ask before they act, so the host holds them to it.
+    let may_mean_mcp = |name: &String| name.starts_with('*') || ToolLists::matches("mcp*", name);
+    if !lists.allowed.is_empty() && !kept.is_empty() && !lists.allowed.iter().any(may_mean_mcp) {
+        params["toolAllowlist"] = json!(kept);
+    }
     if !removed.is_empty() {
         params["toolDenylist"] = json!(removed);
     }
     if !request.mcp_servers.is_empty() {
-        params["mcpServers"] = request.mcp_servers.iter().map(mcp_server).collect();
+        params["mcpServers"] = request.mcp_servers.iter().map(mcp_server).collect::<Result<_>>()?;
     }
     Ok(params)
+}
+
+/// The other names by which a tool list means this tool. To deny the shell is to deny all code.
+pub fn aliases(tool: &str) -> &'static [&'static str] {
+    match tool {
+        "js" => &["Bash"],
+        "mcp__node_repl__js" => &["js", "Bash"],
+        _ => &[],
+    }
+}
+
+/// The kinds of call that ZCode makes in this run without asking.
+pub fn unseen(request: &SessionRequest) -> impl Iterator<Item = &'static str> {
+    let kinds = [
+        (true, "reads and searches of files"),
+        (request.shell, "commands that ZCode judges read-only"),
+        (true, "calls that a rule or a hook in ZCode's own settings allows"),
+    ];
+    kinds.into_iter().filter_map(|(applies, kind)| applies.then_some(kind))
 }
 
 /// Nothing for a write that names no file, which cannot be judged.
@@ -92,45 +113,30 @@ pub fn pinned(access: &Access, input: &Value) -> Option<Value> {
 
 pub fn summary(input: &Value) -> Option<String> {
     let keys = ["file_path", "command", "url", "pattern", "query", "description"];
-    keys.iter().find_map(|key| input[key].as_str()).map(|text| clip(text, MAX_LABEL_CHARS))
+    keys.iter().find_map(|key| input[key].as_str()).map(text::excerpt)
 }
 
 fn built_in<'a>() -> impl Iterator<Item = &'a str> {
     [WRITERS, SHELLS, READERS, HARMLESS].into_iter().flatten().copied()
 }
 
-/// Names as ZCode spells them. One that is unknown here passes as it is written.
-fn expand(names: &[String]) -> BTreeSet<&str> {
-    let mut tools = BTreeSet::new();
-    for name in names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
-        let pattern = WildMatch::new_case_insensitive(name);
-        let matching: Vec<&str> = built_in().filter(|tool| pattern.matches(tool)).collect();
-        tools.extend((matching.is_empty() && !name.contains('*')).then_some(name));
-        tools.extend(matching);
-    }
-    tools
-}
-
-fn mcp_server(server: &McpServer) -> Value {
-    let entry: Value = json::parse(&server.entry).unwrap_or_default();
-    let pairs = |key| -> Value {
-        let fields = entry[key].as_object().into_iter().flatten();
-        fields.map(|(name, value)| json!({"name": name, "value": value.text()})).collect()
+fn mcp_server(server: &McpServer) -> Result<Value> {
+    let entry = server.resolved()?;
+    let pairs = |fields: BTreeMap<String, String>| -> Value {
+        fields.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
     };
-    let mut native = match entry["url"].as_str() {
-        Some(url) => json!({"type": "http", "url": url, "headers": pairs("headers")}),
-        None => {
-            json!({"command": entry["command"], "args": entry["args"].items(), "env": pairs("env")})
-        }
+    let mut native = match &entry.url {
+        Some(url) => json!({"type": "http", "url": url, "headers": pairs(entry.headers)}),
+        None => json!({"command": entry.command, "args": entry.args, "env": pairs(entry.env)}),
     };
     native["name"] = json!(server.name);
-    if let Some(cwd) = entry["cwd"].some_text().filter(|_| !entry["url"].is_string()) {
+    if let Some(cwd) = entry.cwd.filter(|_| entry.url.is_none()) {
         native["cwd"] = json!(cwd);
     }
-    if let Some(seconds) = entry["timeout"].as_f64() {
+    if let Some(seconds) = entry.timeout {
         native["timeoutMs"] = json!(((seconds * 1000.0) as u64).max(1));
     }
-    native
+    Ok(native)
 }
 
 /// A server's or a tool's name as ZCode puts it into `mcp__server__tool`.

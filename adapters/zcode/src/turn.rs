@@ -3,14 +3,14 @@
 use std::pin::pin;
 
 use adapter_sdk::futures::future::{Either, select};
-use adapter_sdk::json::Lenient;
+use adapter_sdk::json::Ignored;
 use adapter_sdk::{Ending, Event, Failure, Outcome, Result, Turn, Value, json};
-use serde::de::IgnoredAny;
 
 use crate::report;
-use crate::run::{Run, Snapshot};
+use crate::run::Run;
 use crate::server::{self, Generation};
 use crate::state::{Intent, State};
+use crate::wire::Snapshot;
 
 /// How long ZCode may stay busy after our turn's last event before that is no longer awaited.
 const WIND_DOWN_MS: u64 = 10_000;
@@ -18,6 +18,8 @@ const WIND_DOWN_MS: u64 = 10_000;
 const STOP_REPEAT_MS: u64 = 250;
 /// After this long the session is closed instead, in time for the host's limit of 5 s.
 const CLOSE_AFTER_MS: u64 = 3000;
+/// ZCode takes no system prompt, so the host's notice follows a run's first prompt after this.
+pub const NOTICE_MARK: &str = "\n\nA note from the bridge that runs you: ";
 
 impl Run {
     pub async fn prompt(&self, turn: Turn) -> Result<Outcome> {
@@ -145,13 +147,15 @@ impl Run {
         let input_id = self.host.unique_id();
         self.state.update(|state| {
             (state.own_outcome, state.later_outcome) = (None, None);
-            state.input_id.clone_from(&input_id);
+            state.input_id = Some(input_id.clone());
         });
         // ZCode would run `/compact`, `/rewind` and the user's own commands.
         let lead =
             if text.trim_start_matches(is_blank).starts_with('/') { "Message:\n" } else { "" };
-        let params = json!({"content": format!("{lead}{text}"), "inputId": input_id});
-        let _: IgnoredAny = self.begin("session/send", params).await?;
+        let notice = self.notice.take().map(|notice| format!("{NOTICE_MARK}{notice}"));
+        let content = format!("{lead}{text}{}", notice.unwrap_or_default());
+        let params = json!({"content": content, "inputId": input_id});
+        let _: Ignored = self.begin("session/send", params).await?;
 
         self.until(|state| state.own_outcome.is_some() || !state.busy).await;
         self.host.within(WIND_DOWN_MS, self.until(|state| !state.busy)).await;
@@ -173,7 +177,7 @@ impl Run {
             }
         }
         let snapshot: Snapshot = self.call("session/read", json!({"messageLimit": 1})).await?;
-        let reason = snapshot.projection["lastError"]["message"].some_text();
+        let reason = snapshot.projection.last_error.map(|error| error.message);
         Ok(Outcome::failed(reason.unwrap_or("ZCode ended the prompt without an answer".into())))
     }
 
@@ -236,7 +240,7 @@ impl Run {
 
     /// Since ZCode 3.17 this ends all of a session's work, and replies when that is done.
     async fn close_and_wait(&self) -> Result<()> {
-        let _: IgnoredAny = self.call("session/close", json!({})).await?;
+        let _: Ignored = self.call("session/close", json!({})).await?;
         self.end_jobs("cancelled");
         Ok(())
     }

@@ -6,3 +6,4 @@ mod recordings;
 mod resync;
 mod settling;
 mod stand_in;
+mod version_2;

@@ -11,13 +11,12 @@ const CONTENT: &str = "OPENCODE_CONFIG_CONTENT";
 fn the_users_settings_and_proxy_exceptions_are_kept() {
     let mut server = StandIn::new();
     let kept = "// mine\r\n\"permission\": {\"z\": \"deny\", \"a\": \"ask\"}";
-    let content =
-        format!("\u{feff}{{{kept}, \"agent\": {{\"plan\": {{\"permission\": \"deny\"}}}},}}");
+    let content = format!("\u{feff}{{{kept}}}");
     server.texts.insert(CONTENT.into(), content);
     server.texts.insert("NO_PROXY".into(), "corp.example".into());
     server.open(session_request()).unwrap();
     let content = server.variable(CONTENT).unwrap();
-    assert!(content.contains(kept) && content.contains(r#""*": "deny""#), "{content}");
+    assert!(content.contains(kept), "{content}");
     assert_eq!(server.variable("no_proxy").unwrap(), "corp.example,127.0.0.1,localhost,::1");
     assert_eq!(server.spawns.len(), 1);
     let holds_keys = |path: &str| path.starts_with("/config") || path == "/mcp";
@@ -41,12 +40,9 @@ fn the_server_starts_again_for_agents_and_hidden_tools_that_it_did_not_expect() 
     server.agents.push(("my \"own\"", vec![rule("*", "*", "deny"), rule("edit", "*", "allow")]));
     server.open(session_request()).unwrap();
     assert_eq!((server.spawns.len(), server.kills), (2, 1));
-    let config: Value = json::parse(&server.variable(CONTENT).unwrap()).unwrap();
-    assert_eq!(config["agent"]["build"]["permission"]["webfetch *"], "deny");
-    assert_eq!(
-        config["agent"]["my \"own\""]["permission"],
-        json!({"* *": "deny", "edit *": "ask"})
-    );
+    let overlay = &server.plugin_options()["overlay"];
+    assert_eq!(overlay["build"][2], json!(["webfetch *", "deny"]));
+    assert_eq!(overlay["my \"own\""], json!([["* *", "deny"], ["edit *", "ask"]]));
 }
 
 #[test]
@@ -57,6 +53,14 @@ fn tools_that_a_run_cannot_use_are_hidden() {
         (session_request(), &[][..]),
         (SessionRequest { shell: false, ..read_only.clone() }, &["bash", "deploy", "edit"]),
         (read_only, &["deploy", "edit"]),
+        // As version 2 names them.
+        (
+            SessionRequest {
+                denied_tools: names(&["shell", "subagent", "execute"]),
+                ..session_request()
+            },
+            &["bash", "task"],
+        ),
         (
             SessionRequest { denied_tools: names(&["Write", "DEP*"]), ..session_request() },
             &["deploy", "edit"],
@@ -79,7 +83,7 @@ fn tools_that_a_run_cannot_use_are_hidden() {
 #[test]
 fn what_opencode_would_ignore_is_refused() {
     let refusal = |request| StandIn::new().open(request).unwrap_err().code;
-    let request = SessionRequest { denied_tools: vec!["shell".into()], ..session_request() };
+    let request = SessionRequest { denied_tools: vec!["shel".into()], ..session_request() };
     assert!(matches!(refusal(request), FailureCode::Invalid));
     let request = SessionRequest { thought_level: Some("hard".into()), ..session_request() };
     assert!(matches!(refusal(request), FailureCode::Invalid));
@@ -87,6 +91,43 @@ fn what_opencode_would_ignore_is_refused() {
     assert!(matches!(refusal(request), FailureCode::ModelNotReady));
     let request = SessionRequest { thread_id: Some("../config".into()), ..session_request() };
     assert!(matches!(refusal(request), FailureCode::NotFound));
+}
+
+#[test]
+fn an_unknown_major_version_is_named_and_not_started() {
+    let mut server = StandIn::new();
+    server.version = "opencode v3.0.1";
+    let message = server.open(session_request()).unwrap_err().message;
+    assert!(message.contains("OpenCode 3.0.1 is a major version"), "{message}");
+    assert!(server.spawns.is_empty());
+}
+
+#[test]
+fn the_last_version_is_assumed_only_until_the_server_denies_it() {
+    // Where the server confirms it, what `--version` would say is never heard.
+    for (serving, opens) in [("1.19.5", true), ("3.0.1", false)] {
+        let mut server = StandIn::new();
+        server.version = "3.0.1";
+        server.texts.insert("/home/user/data/last-version".into(), "1.19.5".into());
+        server.route("GET /global/health", json!({"version": serving}));
+        let command = server.command(adapter_sdk::Action::Open(session_request()));
+        assert_eq!((server.spawns.len(), server.kills), (1, usize::from(!opens)));
+        let refusal = server.harness.answer(command).and_then(Result::err);
+        assert_eq!(refusal.is_none(), opens, "{refusal:?}");
+        assert!(refusal.is_none_or(|it| it.message.contains("OpenCode 3.0.1 is a major")));
+    }
+}
+
+#[test]
+fn the_model_that_was_picked_last_is_not_replaced_when_it_is_gone() {
+    for (settings, opens) in [(json!({}), false), (json!({"model": "mock/scripted"}), true)] {
+        let mut server = StandIn::new();
+        let picks = json!({"recent": [{"providerID": "gone", "modelID": "old"}]});
+        server.texts.insert("/state/model.json".into(), picks.to_string());
+        server.route("GET /config", settings);
+        let refusal = server.open(session_request()).err().map(|failure| failure.code);
+        assert_eq!(refusal, (!opens).then_some(FailureCode::ModelNotReady));
+    }
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use adapter_sdk::testing::session_request;
 use adapter_sdk::{
-    Access, Action, Decision, Frame, Frames, Input, McpServer, SessionRequest, Source, StopScope,
-    Value, json,
+    Access, Action, Decision, Frame, Frames, Input, McpServer, Note, SessionRequest, Source,
+    StopScope, Value, json,
 };
 
 use crate::stand_in::{SESSION, StandIn, rule};
@@ -20,7 +20,10 @@ fn working(mut server: StandIn, request: SessionRequest) -> StandIn {
 /// The request comes before its call, as it can from OpenCode.
 fn ask(server: &mut StandIn, id: &str, tool: &str, input: Value, mut request: Value) {
     request["id"] = id.into();
-    request["tool"] = json!({"callID": id});
+    request["tool"] = json!({"messageID": "msg_a", "callID": id});
+    if request["patterns"].is_null() {
+        request["patterns"] = json!([]);
+    }
     server.event("permission.asked", request);
     let part = json!({"id": id, "callID": id, "messageID": "msg_a", "sessionID": SESSION,
         "type": "tool", "tool": tool, "state": {"status": "running", "input": input}});
@@ -128,6 +131,23 @@ fn the_users_own_denials_hold() {
     assert_eq!(
         server.asked.iter().map(|(_, asked)| &asked.summary).collect::<Vec<_>>(),
         ["git status"]
+    );
+}
+
+#[test]
+fn only_a_rule_about_something_in_particular_singles_a_call_out() {
+    let mut server = StandIn::new();
+    server.agents[0].1.extend([rule("bash", "*", "ask"), rule("bash", "git push*", "ask")]);
+    let mut server = working(server, session_request());
+    shell(&mut server, "per_1", "git status");
+    shell(&mut server, "per_2", "git push --force");
+    assert_eq!(
+        server
+            .harness
+            .notes
+            .extract_if(.., |note| matches!(note, Note::SingledOut(_)))
+            .collect::<Vec<_>>(),
+        [Note::SingledOut((server.asked[1].0, "bash git push*".into()))]
     );
 }
 

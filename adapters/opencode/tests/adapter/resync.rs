@@ -2,7 +2,7 @@
 
 use adapter_sdk::{Event, Value, json};
 
-use crate::stand_in::{SESSION, StandIn, completed, text_part};
+use crate::stand_in::{SESSION, StandIn, completed, merged, spent, text_part};
 
 fn working() -> (StandIn, u64, Value) {
     let (mut server, prompt) = StandIn::prompted();
@@ -14,7 +14,8 @@ fn working() -> (StandIn, u64, Value) {
 
 fn answer(server: &mut StandIn, id: &str, finish: &str) -> Value {
     let step = json!({"id": format!("prt_step_{id}"), "messageID": id, "sessionID": SESSION,
-        "type": "step-finish", "tokens": {"input": 7}});
+        "type": "step-finish"});
+    let step = merged(step, spent(7));
     let info = server.info(id, Some(&server.latest_prompt()));
     json!({"info": completed(info, finish), "parts": [text_part(id, id), step]})
 }
@@ -62,9 +63,8 @@ fn a_turn_that_vanished_fails_and_never_gives_an_earlier_answer() {
 #[test]
 fn a_request_of_a_subagent_born_in_the_gap_is_asked_once() {
     let (mut server, prompt, _) = working();
-    let child =
-        json!({"id": "ses_2", "agent": "general", "time": {"created": server.harness.now_ms}});
-    let request = |id: &str, session: &str| json!({"id": id, "sessionID": session, "permission": "bash", "metadata": {"command": id}});
+    let child = json!({"id": "ses_2", "directory": "/workspace", "agent": "general", "time": {"created": server.harness.now_ms}});
+    let request = |id: &str, session: &str| json!({"id": id, "sessionID": session, "permission": "bash", "patterns": [id], "metadata": {"command": id}});
     server.route("GET /session/ses_1/children", json!([child]));
     server.route("GET /session/ses_2/children", json!([]));
     server.route("GET /session/ses_2/message", json!([]));

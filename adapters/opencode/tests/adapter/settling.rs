@@ -1,6 +1,6 @@
 //! The orders in which OpenCode's turns end.
 
-use adapter_sdk::{Action, FailureCode, StopScope, Value, json};
+use adapter_sdk::{Action, FailureCode, Report, StopScope, Value, json};
 
 use crate::stand_in::{StandIn, completed, text_part};
 
@@ -21,8 +21,9 @@ fn play(words: &str) -> Option<(usize, String)> {
                 parent = format!("msg_user{index}");
                 update = Some(server.info(&parent, None));
             }
-            "begins" | "overtaken" => {
+            "begins" | "overtaken" | "summary" => {
                 info = server.info(&format!("msg_{index}"), Some(&parent));
+                info["summary"] = (word == "summary").into();
                 if word == "overtaken" {
                     info = completed(info, "stop");
                 }
@@ -66,6 +67,13 @@ fn each_order_ends_at_its_last_event() {
         (
             "stored busy begins error unfinished compaction begins stop compaction begins stop idle",
             "succeeded: answer 9",
+        ),
+        // A final answer fills the context, and stays the answer whatever comes of the summary.
+        ("stored busy begins stop compaction summary stop idle", "succeeded: answer 2"),
+        ("stored busy begins stop compaction summary error fails idle", "succeeded: answer 2"),
+        (
+            "stored busy begins tool-calls compaction summary stop idle",
+            "failed: OpenCode compacted the session and then gave no answer",
         ),
         // An unknown model, an unknown agent, a missing directory.
         ("stored busy error idle", "failed: why 2"),
@@ -145,4 +153,34 @@ fn release_aborts_steering_that_a_failed_turn_left_behind() {
     assert_eq!(server.ending(prompt).as_deref(), Some("failed: APIError"));
     server.command(Action::Release);
     assert_eq!(server.bodies("/abort").len(), 1);
+}
+
+#[test]
+fn a_retry_gets_its_http_status_whichever_comes_first() {
+    for is_status_first in [true, false] {
+        let (mut server, _) = StandIn::prompted();
+        let line = json!({"refusedSession": "ses_1", "status": 429});
+        let next = server.harness.now_ms + 7_200_000;
+        if is_status_first {
+            server.harness.line(&line);
+        }
+        server.event(
+            "session.status",
+            json!({"status": {"type": "retry", "message": "wait", "next": next}}),
+        );
+        if !is_status_first {
+            server.harness.line(&line);
+        }
+        let Some(Report::ModelFailure(failure)) = server.harness.reports().pop() else { panic!() };
+        assert_eq!((failure.http_status, failure.retry_delay_ms), (Some(429), Some(7_200_000)));
+    }
+}
+
+#[test]
+fn a_renamed_usage_field_fails_the_turn() {
+    let (mut server, prompt) = StandIn::prompted();
+    let part =
+        json!({"id": "prt_1", "messageID": "msg_1", "type": "step-finish", "cost": 0, "usage": {}});
+    server.event("message.part.updated", json!({"part": part}));
+    assert!(server.ending(prompt).unwrap().contains("missing field `tokens`"));
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use adapter_sdk::json::Lenient;
-use adapter_sdk::testing::{Harness, session_request};
+use adapter_sdk::testing::{Harness, environment, session_request};
 use adapter_sdk::{
-    Action, Answer, Decision, Effect, Ending, Failure, HttpRequest, HttpResponse, Opened,
-    Operation, PermissionRequest, Process, Product, Request, Result, SessionRequest, Source, Value,
-    json,
+    Action, Answer, Decision, Effect, Ending, Environment, Failure, HttpRequest, HttpResponse,
+    Opened, Operation, PermissionRequest, Process, Product, Request, Result, SessionRequest,
+    Source, Value, json,
 };
 use opencode::OpenCode;
 
@@ -15,6 +15,7 @@ pub const SESSION: &str = "ses_1";
 
 pub struct StandIn {
     pub harness: Harness<OpenCode>,
+    pub version: &'static str,
     /// Bodies by method and path, without the query. Any other `POST` gets `true`.
     pub routes: BTreeMap<String, Value>,
     /// Variables by name, and files by path.
@@ -22,6 +23,7 @@ pub struct StandIn {
     /// Each agent's rules before the overlay, which is taken from the latest spawn.
     pub agents: Vec<(&'static str, Vec<Value>)>,
     pub sent: Vec<HttpRequest>,
+    /// Of the server.
     pub spawns: Vec<Process>,
     pub asked: Vec<(u64, PermissionRequest)>,
     pub is_reachable: bool,
@@ -66,8 +68,10 @@ impl StandIn {
             let hidden = hidden.iter().map(|name| rule(name, "*", "deny"));
             [rule("*", "*", "allow")].into_iter().chain(hidden).collect()
         };
+        let paths = ["config", "state"].map(|name| (name.into(), format!("/{name}")));
         Self {
-            harness: Harness::default(),
+            harness: Harness::new(Environment { paths: paths.into(), ..environment() }),
+            version: "1.19.5",
             routes: routes.into_iter().map(|(route, body)| (route.into(), body)).collect(),
             texts: BTreeMap::new(),
             agents: vec![
@@ -218,6 +222,10 @@ impl StandIn {
                     self.timers.remove(&id);
                     self.asked.retain(|(asked, _)| *asked != id);
                 }
+                Effect::Spawn(process) if process.arguments == ["--version"] => {
+                    self.harness.line(self.version);
+                    self.harness.exit(0);
+                }
                 Effect::Spawn(process) => {
                     self.spawns.push(process);
                     self.harness.line("opencode server listening on http://127.0.0.1:4000");
@@ -241,7 +249,10 @@ impl StandIn {
             Operation::Permission(request) => return self.asked.push((id, request)),
             Operation::EventStream(_) if self.is_reachable => {
                 self.stream = id;
-                let connected = json!({"payload": {"type": "server.connected"}});
+                let connected = match self.version.starts_with('1') {
+                    true => json!({"payload": {"type": "server.connected"}}),
+                    false => json!({"type": "server.connected", "data": {}}),
+                };
                 self.harness.frame(Source::EventStream(id), connected);
                 for (kind, properties) in std::mem::take(&mut self.early) {
                     let payload = json!({"type": kind, "properties": properties});
@@ -251,6 +262,7 @@ impl StandIn {
                 return;
             }
             Operation::Http(request) if self.is_reachable => Some(self.respond(request)),
+            Operation::WriteFile(_) => Some(Product::Done),
             Operation::Variable(name) => text(&name),
             Operation::ReadFile(range) => text(&range.path),
             _ => None,
@@ -282,17 +294,19 @@ impl StandIn {
         })
     }
 
-    fn merged_agents(&self) -> Value {
+    /// What OpenCode 1's plugin is given.
+    pub fn plugin_options(&self) -> Value {
         let content = self.variable("OPENCODE_CONFIG_CONTENT").unwrap_or_default();
-        let config = jsonc_parser::parse_to_ast(&content, &Default::default(), &Default::default());
-        let config = config.expect("the settings are JSON").value;
+        let (_, plugins) = content.split_once(r#""plugin":"#).expect("there is a plugin");
+        let plugins = plugins.trim_end().trim_end_matches('}').trim_end().trim_end_matches(',');
+        json::parse::<Value>(plugins).map_or(Value::Null, |plugins| plugins[0][1].clone())
+    }
+
+    fn merged_agents(&self) -> Value {
+        let options = self.plugin_options();
         let agent = |(name, own): &(&str, Vec<Value>)| {
-            let agents = config.as_ref().and_then(|config| config.as_object()?.get_object("agent"));
-            let overlay = agents.and_then(|all| all.get_object(name)?.get_object("permission"));
-            let overlay =
-                overlay.into_iter().flat_map(|overlay| &overlay.properties).filter_map(|entry| {
-                    Some(rule(entry.name.as_str(), "*", &entry.value.as_string_lit()?.value))
-                });
+            let overlay = options["overlay"][name].items().iter();
+            let overlay = overlay.map(|entry| rule(entry[0].text(), "*", entry[1].text()));
             let permission: Vec<Value> = own.iter().cloned().chain(overlay).collect();
             json!({"name": name, "mode": "all", "permission": permission})
         };
@@ -305,6 +319,17 @@ pub fn completed(mut info: Value, finish: &str) -> Value {
     info["time"]["completed"] = 1.into();
     info["finish"] = finish.into();
     info
+}
+
+/// What a step of this many input tokens spent.
+pub fn spent(input: u64) -> Value {
+    let cache = json!({"read": 0, "write": 0});
+    json!({"cost": 0, "tokens": {"input": input, "output": 0, "reasoning": 0, "cache": cache}})
+}
+
+pub fn merged(mut base: Value, more: Value) -> Value {
+    more.as_object().into_iter().flatten().for_each(|(name, value)| base[name] = value.clone());
+    base
 }
 
 pub fn text_part(message: &str, text: &str) -> Value {
