@@ -2,6 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub const DAY_MS: u64 = 24 * 3600 * 1000;
+
 pub fn now_ms() -> u64 {
     epoch_ms(SystemTime::now())
 }

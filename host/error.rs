@@ -45,6 +45,14 @@ pub enum Code {
     Internal,
 }
 
+impl Error {
+    /// The reverse of `to_string`, for an error that was kept in a run's record.
+    pub fn from_text(text: &str) -> Option<Self> {
+        let (code, message) = text.strip_prefix("[agent-error:")?.split_once("] ")?;
+        Some(Self { code: serde_json::from_value(code.into()).ok()?, message: message.into() })
+    }
+}
+
 impl Code {
     /// An error with this code. An `anyhow` error brings its whole chain of causes.
     pub fn error(self, cause: impl std::fmt::Display) -> Error {

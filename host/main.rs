@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` has the map of these modules, and the invariants.
 
+mod checks;
 mod cli;
 mod clock;
 mod config;
@@ -9,8 +10,10 @@ mod connection;
 mod deployments;
 mod error;
 mod git;
+mod http;
 mod journal;
 mod kit;
+mod landing;
 mod leases;
 mod logging;
 mod mcp;
@@ -22,8 +25,11 @@ mod private;
 mod process;
 mod record;
 mod runs;
+mod sandbox;
+mod secrets;
 mod settings;
 mod sqlite;
+mod terminal;
 mod text;
 mod tools;
 
@@ -32,8 +38,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use settings::Settings;
 
-/// File reads, journal writes and compilations that may run side by side.
-const MAX_BLOCKING_THREADS: usize = 32;
+/// File reads, journal writes and compilations that may run side by side. On Windows each read
+/// of a process's pipe takes one too, for as long as that process is silent.
+const MAX_BLOCKING_THREADS: usize = if cfg!(windows) { 4096 } else { 32 };
 
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
@@ -42,18 +49,27 @@ fn main() -> ExitCode {
         if error.downcast_ref().is_some_and(is_closed_pipe) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("coder-mcp-bridge: {}", cli::terminal::harmless(&format!("{error:#}")));
+        eprintln!("coder-mcp-bridge: {}", terminal::harmless(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }
 
 fn run() -> Result<ExitCode> {
-    let mut words = std::env::args_os().skip(1);
+    let mut words = std::env::args_os();
+    #[cfg_attr(windows, expect(unused_variables))]
+    let name = words.next().unwrap_or_default();
+    #[cfg(unix)]
+    if sandbox::shell::wrapper::is_link(&name) {
+        return Ok(sandbox::shell::wrapper::run(name.as_ref(), words));
+    }
     let role = words.next();
     match role.as_ref().map(|role| role.to_str().unwrap_or_default()) {
         None => block_on(serve(settings()?))??,
         #[cfg(unix)]
         Some(process::keeper::ARGUMENT) => process::keeper::run(words)?,
+        #[cfg(unix)]
+        Some(sandbox::shell::wrapper::WAIT_ARGUMENT) => return Ok(sandbox::shell::wrapper::wait()),
+        Some(sandbox::confine::ARGUMENT) => return sandbox::confine::run(words),
         Some(plugins::wasm::PRECOMPILE_ARGUMENT) => {
             plugins::wasm::precompile(words.next().context("no cache")?.as_ref())?;
         }
@@ -61,8 +77,16 @@ fn run() -> Result<ExitCode> {
             let key = words.next().context("no key")?;
             block_on(deployments::supervisor::run(&key.to_string_lossy(), &settings()?))??;
         }
+        Some(landing::helper::ARGUMENT) => {
+            block_on(landing::helper::run(&words.next().context("no intent")?))??;
+        }
+        Some(process::independence::ARGUMENT) => process::independence::run(words)?,
+        Some(cli::demo::agent::ARGUMENT) => cli::demo::agent::run()?,
+        Some(runs::detach::ARGUMENT) => {
+            block_on(runs::detach::run(runs::Bridge::new(settings()?)))??;
+        }
         Some(_) => {
-            let arguments = <cli::Arguments as clap::Parser>::parse();
+            let arguments = cli::parse();
             return block_on(cli::run(arguments, settings()?))?;
         }
     }
@@ -71,12 +95,19 @@ fn run() -> Result<ExitCode> {
 
 async fn serve(settings: Settings) -> Result<()> {
     let (bridge, termination) = (runs::Bridge::new(settings), process::termination()?);
-    let served = tokio::select! {
-        served = mcp::serve(bridge.clone()) => served,
-        () = termination => Ok(()),
+    let mut termination = std::pin::pin!(termination);
+    let client = tokio::select! {
+        client = mcp::serve(bridge.clone()) => Some(client),
+        () = &mut termination => None,
     };
     bridge.shut_down().await;
-    served
+    if let Some(client) = client.transpose()? {
+        tokio::select! {
+            () = client.served() => {}
+            () = termination => {}
+        }
+    }
+    Ok(())
 }
 
 fn settings() -> Result<Settings> {

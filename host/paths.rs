@@ -1,7 +1,11 @@
 //! Where a path really leads.
 
+mod names;
+
 use std::io;
 use std::path::{Component, Path, PathBuf};
+
+pub use names::Names;
 
 /// The kernel's own limit, past which it reports a loop.
 const MAX_LINKS: usize = 40;
@@ -55,4 +59,12 @@ fn follow(path: &Path, resolved: &mut PathBuf, links: &mut usize) -> io::Result<
 
 pub fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
+}
+
+/// Tells a file from another that has taken its name, without opening it. Windows gives 0.
+pub fn inode(path: &Path) -> Option<u64> {
+    #[cfg(unix)]
+    return Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?));
+    #[cfg(not(unix))]
+    path.exists().then_some(0)
 }

@@ -11,6 +11,14 @@ pub fn create_directory(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
+/// The same for a folder that is the bridge's alone, and which may have been made open to others.
+pub fn claim_directory(path: &Path) -> io::Result<()> {
+    create_directory(path)?;
+    #[cfg(unix)]
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    Ok(())
+}
+
 /// Opens a file to append to, creating it and its folders.
 pub fn append(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), create_directory)?;
@@ -28,4 +36,12 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     io::Write::write_all(&mut file, bytes)?;
     file.persist(path)?;
     Ok(())
+}
+
+/// Makes a symbolic link, as only a sandbox needs to.
+pub fn link(target: &Path, path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(target, path);
+    #[cfg(windows)]
+    return std::os::windows::fs::symlink_dir(target, path);
 }

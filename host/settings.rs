@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
 
 pub const MAX_TIMEOUT_SECONDS: u64 = 86_400;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 900;
@@ -18,7 +19,8 @@ pub struct Settings {
     /// Runs at once on each backend. 0: no limit.
     pub max_concurrency: usize,
     pub max_depth: usize,
-    pub sandbox: bool,
+    pub sandbox: SandboxLevel,
+    pub detaches: bool,
     pub log_file: Option<PathBuf>,
     pub record_directory: Option<PathBuf>,
     pub lease_database: PathBuf,
@@ -26,6 +28,23 @@ pub struct Settings {
     pub config_directory: PathBuf,
     pub plugin_directory: PathBuf,
     pub state_directory: PathBuf,
+}
+
+/// What the kernel holds, in rising order of strictness.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SandboxLevel {
+    Off,
+    #[default]
+    Commands,
+    Agent,
+}
+
+impl SandboxLevel {
+    /// From a `sandbox` argument or setting, which may be left out.
+    pub fn of(switch: Option<bool>) -> Self {
+        switch.map_or(Self::Commands, |is_on| if is_on { Self::Agent } else { Self::Off })
+    }
 }
 
 impl Settings {
@@ -50,7 +69,8 @@ impl Settings {
                 0,
             )?,
             max_depth: number(&["AGENT_MCP_MAX_DEPTH"], 1)?,
-            sandbox: switch("AGENT_MCP_SANDBOX")?,
+            sandbox: SandboxLevel::of(switch("AGENT_MCP_SANDBOX")?),
+            detaches: switch("AGENT_MCP_DETACH")?.unwrap_or_default(),
             log_file: path(&["AGENT_MCP_LOG", "ZCODE_MCP_LOG"]),
             record_directory: path(&["AGENT_MCP_RECORD"]),
             lease_database: path(&["AGENT_MCP_LEASE_DB", "ZCODE_MCP_LEASE_DB"])
@@ -72,7 +92,8 @@ impl Settings {
             default_backend: None,
             max_concurrency: 0,
             max_depth: usize::MAX,
-            sandbox: false,
+            sandbox: SandboxLevel::default(),
+            detaches: false,
             lease_database: scratch.join("leases.sqlite"),
             deployments_file: scratch.join("model-deployments.json"),
             config_directory: scratch.join("config"),
@@ -94,6 +115,20 @@ impl Settings {
         self.state_directory.join("journal.sqlite")
     }
 
+    /// Beside the lease database, as bridges with different state directories share that.
+    pub fn threads_directory(&self) -> PathBuf {
+        self.lease_database.with_added_extension("threads")
+    }
+
+    /// The same for the supervisors of model servers, as a port is the whole machine's.
+    pub fn servers_directory(&self) -> PathBuf {
+        self.lease_database.with_added_extension("servers")
+    }
+
+    pub fn baseline_directory(&self, run_id: &str) -> PathBuf {
+        self.state_directory.join("baselines").join(run_id)
+    }
+
     pub fn cache_directory(&self) -> PathBuf {
         self.state_directory.join("cache")
     }
@@ -105,7 +140,11 @@ impl Settings {
     /// The bridge's own folders, which no agent may write.
     pub fn own_directories(&self) -> Vec<PathBuf> {
         let folders = [&self.config_directory, &self.plugin_directory, &self.state_directory];
-        folders.into_iter().cloned().chain([self.cache_directory()]).collect()
+        folders
+            .into_iter()
+            .cloned()
+            .chain([self.cache_directory(), self.threads_directory(), self.servers_directory()])
+            .collect()
     }
 
     /// Its own files that can lie outside those folders, or be links to elsewhere.
@@ -138,11 +177,11 @@ fn number<T: FromStr>(names: &[&str], default: T) -> Result<T> {
     value.parse().map_err(|_| anyhow!("{name} is {value:?}; set it to a whole number"))
 }
 
-fn switch(name: &str) -> Result<bool> {
-    let Some((_, value)) = first_set(&[name]) else { return Ok(false) };
+fn switch(name: &str) -> Result<Option<bool>> {
+    let Some((_, value)) = first_set(&[name]) else { return Ok(None) };
     match value.to_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
+        "1" | "true" | "yes" | "on" => Ok(Some(true)),
+        "0" | "false" | "no" | "off" => Ok(Some(false)),
         _ => bail!("{name} is {value:?}; set it to 1 or 0"),
     }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -11,11 +12,14 @@ use serde_json::Value;
 use super::terminal::{Line, Stream, Tone, unless_unread};
 use super::words;
 use crate::config::{Deployment, McpFile};
+use crate::error::Code;
 use crate::plugins::{Backend, Catalog};
-use crate::process::sandbox::Sandbox;
-use crate::runs::Bridge;
 use crate::runs::requests::{ConfigAction, Configure};
-use crate::{leases, text};
+use crate::runs::{Bridge, backends, calls};
+use crate::sandbox::{Kernel, Level};
+use crate::{git, leases, paths, sqlite, text};
+
+const MODELS_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize)]
 struct Finding {
@@ -38,12 +42,17 @@ enum Verdict {
 /// A finding's name, verdict and detail.
 type Check = (String, Verdict, String);
 
+pub async fn list_backends(bridge: &Arc<Bridge>) -> Result<Value> {
+    let list = Configure { action: Some(ConfigAction::List), ..Configure::default() };
+    Ok(serde_json::to_value(calls::configure(bridge, list).await?)?)
+}
+
 pub async fn run(bridge: &Arc<Bridge>, as_json: bool) -> Result<ExitCode> {
-    let list = Configure { action: Some(ConfigAction::List), backend: None };
-    let listing = Value::from(bridge.configure(list).await?);
+    let listing = list_backends(bridge).await?;
     let catalog = bridge.plugins.catalog().await?;
     let sections = [
         ("backends", backends(bridge, &catalog, &listing["availableBackends"])),
+        ("models", models(bridge, &catalog, &listing["availableBackends"]).await),
         ("adapters", adapters(bridge, &catalog)),
         ("settings", settings(bridge, &catalog)),
         ("state", state(bridge).await),
@@ -79,7 +88,7 @@ fn backends(bridge: &Bridge, catalog: &Catalog, listing: &Value) -> Vec<Check> {
         };
         (backend.name.clone(), verdict, facts.into_iter().flatten().collect::<Vec<_>>().join("\n"))
     };
-    let (verdict, detail) = match bridge.backend(catalog, None) {
+    let (verdict, detail) = match backends::choose(bridge, catalog, None) {
         Ok(backend) if is_available(&backend) => (Verdict::Ok, backend.name.clone()),
         Ok(backend) if catalog.backends.iter().any(|other| is_available(other)) => (
             Verdict::Problem,
@@ -88,10 +97,46 @@ fn backends(bridge: &Bridge, catalog: &Catalog, listing: &Value) -> Vec<Check> {
                 backend.name
             ),
         ),
-        Ok(_) => (Verdict::Problem, "no backend is available; install one of those above".into()),
+        Ok(_) => {
+            let choices = catalog.first_installed().err().map(|error| error.message);
+            let fix = choices.unwrap_or("mend one of those above".into());
+            (Verdict::Problem, format!("no backend is available; {fix}"))
+        }
         Err(error) => (Verdict::Problem, error.message),
     };
     catalog.backends.iter().map(check).chain([("default".into(), verdict, detail)]).collect()
+}
+
+/// An agent that nobody has signed in to is installed, and can do nothing.
+async fn models(bridge: &Arc<Bridge>, catalog: &Catalog, listing: &Value) -> Vec<Check> {
+    let default = backends::choose(bridge, catalog, None).map(|backend| backend.name.clone()).ok();
+    let check = async |backend: &Arc<Backend>| {
+        let name = backend.name.clone();
+        let ask = async {
+            let home = paths::text(&bridge.settings.home);
+            backends::link(bridge, backend).await?.list_models(home).await
+        };
+        let bad = if default.as_ref() == Some(&name) { Verdict::Problem } else { Verdict::Warning };
+        let (verdict, detail) = match tokio::time::timeout(MODELS_LIMIT, ask).await {
+            Ok(Ok(models)) if models.is_empty() => {
+                let program = backend.program().ok().flatten().map(|it| words::path(&it.path));
+                let program = program.unwrap_or(name.clone());
+                (bad, format!("it has no model; run {program} and sign in, or set an API key"))
+            }
+            Ok(Ok(models)) => (Verdict::Ok, words::counted(models.len() as u64, "model")),
+            Ok(Err(error)) if error.code == Code::ModelNotReady => (bad, error.message),
+            Ok(Err(error)) => (Verdict::Warning, error.message),
+            Err(_) => (Verdict::Warning, format!("it listed no models in {MODELS_LIMIT:?}")),
+        };
+        (name, verdict, detail)
+    };
+    let can_tell = |backend: &&Arc<Backend>| {
+        listing[&backend.name]["available"] == true && backend.capabilities().models
+    };
+    let checks = Vec::from_iter(catalog.backends.iter().filter(can_tell).map(check));
+    let mut checks = futures::future::join_all(checks).await;
+    checks.iter_mut().for_each(|(name, ..)| name.push_str(" models"));
+    checks
 }
 
 fn adapters(bridge: &Bridge, catalog: &Catalog) -> Vec<Check> {
@@ -135,12 +180,8 @@ fn settings(bridge: &Bridge, catalog: &Catalog) -> Vec<Check> {
 async fn state(bridge: &Bridge) -> Vec<Check> {
     let settings = &bridge.settings;
     let databases = [
-        ("journal", settings.journal_file(), bridge.journal.latest(1).await.map(drop)),
-        (
-            "leases",
-            settings.lease_database.clone(),
-            leases::read(&settings.lease_database).map(drop),
-        ),
+        ("journal", settings.journal_file(), bridge.journal.latest(None, 1).await.map(drop)),
+        ("leases", settings.lease_database.clone(), leases::stored(settings).await.map(drop)),
     ];
     let check = |(name, file, read): (&str, std::path::PathBuf, crate::error::Result<()>)| {
         let usable =
@@ -153,15 +194,16 @@ async fn state(bridge: &Bridge) -> Vec<Check> {
     databases.map(check).into()
 }
 
-/// Whether files can be made beside this one, without making its folder.
+/// Whether a database can be made there, without making its folder.
 fn check_room(file: &Path) -> Result<()> {
+    sqlite::check_local(&paths::real_or_same(file.into())).with_context(|| words::path(file))?;
     let folder = file.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(file);
     let made = tempfile::tempfile_in(folder).map(drop);
     made.with_context(|| format!("{} must be a folder that you can write in", folder.display()))
 }
 
 async fn system(bridge: &Bridge, catalog: &Catalog) -> Vec<Check> {
-    let mut needs = std::collections::BTreeMap::from([("git", vec!["worktrees and diffs"])]);
+    let mut needs = std::collections::BTreeMap::<&str, Vec<&str>>::new();
     for backend in catalog.backends.iter().filter(|backend| backend.program().is_ok()) {
         for program in &backend.manifest().needs {
             needs.entry(program).or_default().push(&backend.name);
@@ -175,14 +217,40 @@ async fn system(bridge: &Bridge, catalog: &Catalog) -> Vec<Check> {
             format!("not on PATH; install it for {}", users.join(", ")),
         ),
     });
-    let (verdict, detail) = match Sandbox::new().await {
-        Ok(_) => (Verdict::Ok, "bubblewrap works".into()),
-        Err(cause) if bridge.settings.sandbox => {
-            (Verdict::Problem, format!("AGENT_MCP_SANDBOX is on, but {cause:#}"))
-        }
-        Err(cause) => (Verdict::Absent, format!("{cause:#}")),
+    let way_forward =
+        "config.toml's `[sandbox] writable` and `pass_variables` let commands do more";
+    let (verdict, detail) =
+        match (Kernel::find(Level::Agent).await, Kernel::find(Level::Commands).await) {
+            (Ok(Kernel::Seatbelt), _) => {
+                (Verdict::Ok, "Seatbelt works; only `sandbox: true` confines commands".into())
+            }
+            (Ok(_), _) => (Verdict::Ok, format!("bubblewrap works; {way_forward}")),
+            (Err(cause), _) if bridge.settings.sandbox == Level::Agent => {
+                (Verdict::Problem, format!("AGENT_MCP_SANDBOX is on, but {}", cause.message))
+            }
+            (Err(cause), Ok(Kernel::Nothing) | Err(_)) => {
+                (Verdict::Warning, format!("commands are not confined: {}", cause.message))
+            }
+            (Err(cause), Ok(kernel)) => {
+                let name = if kernel == Kernel::Landlock { "Landlock" } else { "bubblewrap" };
+                let limit = format!("`sandbox: true` is refused: {}", cause.message);
+                (Verdict::Ok, format!("{name} confines commands; {way_forward}. {limit}"))
+            }
+        };
+    [git_version().await]
+        .into_iter()
+        .chain(programs)
+        .chain([("sandbox".into(), verdict, detail)])
+        .collect()
+}
+
+async fn git_version() -> Check {
+    let (verdict, detail) = match (which::which("git"), git::version().await) {
+        (Ok(path), Ok(version)) => (Verdict::Ok, format!("{version}, {}", words::path(path))),
+        (Ok(_), Err(cause)) => (Verdict::Warning, format!("{cause:#}, for worktrees and diffs")),
+        (Err(_), _) => (Verdict::Warning, "not on PATH; install it for worktrees and diffs".into()),
     };
-    programs.chain([("sandbox".into(), verdict, detail)]).collect()
+    ("git".into(), verdict, detail)
 }
 
 fn report(findings: &[Finding], problems: usize) -> Vec<Line> {

@@ -6,7 +6,7 @@ use super::table::{self, Column};
 use super::terminal::{Line, Stream, Tone};
 use super::words;
 use crate::leases::{self, Blocker, Queue};
-use crate::record::snapshot::{self, Page};
+use crate::record::snapshot::{Page, Snapshot};
 use crate::record::{MAX_LISTED, Record, Status};
 use crate::runs::Bridge;
 use crate::{clock, text};
@@ -38,13 +38,16 @@ pub struct Options {
 pub async fn run(bridge: &Bridge, options: Options) -> Result<()> {
     let listing = Listing::read(bridge, options.last).await?;
     if options.json {
-        let snapshot = |run| snapshot::full(run, &listing.blockers(run), Page::default());
+        let snapshot = |run| Snapshot::of(run, listing.blockers(run), Page::default());
         return Stream::Out.json(&listing.runs.iter().map(snapshot).collect::<Vec<_>>()).await;
     }
+    let room = Stream::Out.width();
+    let servers = super::servers::table(&bridge.settings, room).await;
     if listing.runs.is_empty() {
-        return Ok(Stream::Err.lines(Tone::Plain.lines("No runs.")).await?);
+        Stream::Err.lines(Tone::Plain.lines("No runs.")).await?;
+        return Ok(Stream::Out.lines(servers).await?);
     }
-    Ok(Stream::Out.lines(listing.table(Stream::Out.width())).await?)
+    Ok(Stream::Out.lines(listing.table(room).into_iter().chain(servers)).await?)
 }
 
 pub struct Listing {
@@ -55,13 +58,14 @@ pub struct Listing {
 
 impl Listing {
     pub async fn read(bridge: &Bridge, finished: u32) -> Result<Self> {
-        let mut runs = bridge.made_current(bridge.journal.overview(finished).await?).await?;
+        let mut runs =
+            bridge.registry.made_current(bridge.journal.overview(finished).await?).await?;
         runs.sort_by_key(Record::is_terminal);
         runs.truncate(runs.partition_point(|run| !run.is_terminal()) + finished as usize);
         // Runs are worth listing even while the lease database is not to be had.
         let is_any_queued = runs.iter().any(|run| run.stage == Status::Queued);
-        let queue = is_any_queued.then(|| leases::read(&bridge.settings.lease_database).ok());
-        Ok(Self { runs, queue: queue.flatten().unwrap_or_default() })
+        let queue = if is_any_queued { leases::stored(&bridge.settings).await.ok() } else { None };
+        Ok(Self { runs, queue: queue.unwrap_or_default() })
     }
 
     pub fn blockers(&self, run: &Record) -> Vec<Blocker> {
@@ -75,11 +79,11 @@ impl Listing {
         let row = |run: &Record| {
             let used = Some(run.usage.total_tokens).filter(|used| *used > 0);
             let directory =
-                run.terms.worktree.as_ref().map_or(&run.terms.cwd, |tree| &tree.repository);
+                run.settings.worktree.as_ref().map_or(&run.settings.cwd, |tree| &tree.repository);
             [
                 Tone::Plain.of(words::short_id(&run.run_id)),
                 Tone::Strong.of(run.label.as_deref().unwrap_or("-")),
-                Tone::Plain.of(&run.terms.backend),
+                Tone::Plain.of(&run.settings.backend),
                 words::status(run),
                 Tone::Plain.of(words::duration(clock::now_ms().saturating_sub(run.created_at_ms))),
                 Tone::Plain.of(words::elapsed(run)),
@@ -98,7 +102,8 @@ impl Listing {
             return format!("waits for {}", words::short_id(&blocker.run_id));
         }
         match (&run.error, &run.changes) {
-            _ if !run.is_terminal() => words::activity(run),
+            (None, _) if let Some(landed) = &run.landed => format!("landed on {}", landed.branch),
+            _ if !run.is_terminal() => run.activity(),
             (Some(error), _) => error.clone(),
             (None, Some(changes)) if changes.total > 0 => {
                 format!("changed {}", words::counted(changes.total as u64, "file"))

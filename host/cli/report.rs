@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::terminal::{Line, Span, Tone};
 use super::words;
 use crate::leases::Blocker;
-use crate::record::{Event, Record};
+use crate::record::{Event, EventKind, Record};
+use crate::sandbox::Level;
 use crate::text;
 
 /// Ids that only a program has use for, and what the line says in another way.
@@ -13,7 +14,7 @@ const UNSHOWN_DETAILS: [&str; 4] = ["toolCallId", "requestId", "chars", "isError
 
 pub fn headline(record: &Record) -> Line {
     let name = Tone::Strong.of(words::name(record));
-    let rest = format!(" on {}: {}", record.terms.backend, words::spending(record));
+    let rest = format!(" on {}: {}", record.settings.backend, words::spending(record));
     vec![name, Tone::Plain.of(" "), words::status(record), Tone::Plain.of(rest)]
 }
 
@@ -23,13 +24,15 @@ pub fn field(name: &str, value: Span) -> Line {
 
 pub fn directory(record: &Record) -> Line {
     let access = if record.read_only { "read-only" } else { "writable" };
-    let sandbox = if record.terms.sandbox { ", in the sandbox" } else { "" };
-    let directory = words::path(&record.terms.cwd);
+    let sandbox = if record.settings.sandbox == Level::Agent { ", in the sandbox" } else { "" };
+    let directory = words::path(&record.settings.cwd);
     field("directory", Tone::Plain.of(format!("{directory} ({access}{sandbox})")))
 }
 
 pub fn branch(record: &Record) -> Option<Line> {
-    Some(field("branch", Tone::Plain.of(&record.terms.worktree.as_ref()?.branch)))
+    let is_there = record.removal.as_ref().is_none_or(|removal| !removal.removed);
+    let worktree = record.settings.worktree.as_ref().filter(|_| is_there)?;
+    Some(field("branch", Tone::Plain.of(worktree.reported_branch())))
 }
 
 pub fn thread(record: &Record) -> Option<Line> {
@@ -55,6 +58,36 @@ pub fn troubles(record: &Record, blockers: &[Blocker]) -> Vec<Line> {
     lines
 }
 
+/// How the check went, and where the work is.
+pub fn delivery(record: &Record) -> Vec<Line> {
+    let mut lines = Vec::new();
+    if let Some(check) =
+        record.check.as_ref().filter(|check| check.passed || check.output.is_some())
+    {
+        let (tone, verb) =
+            if check.passed { (Tone::Good, "passed") } else { (Tone::Bad, "failed") };
+        let base =
+            if check.fails_on_base { "; it fails without the run's changes too" } else { "" };
+        lines.push(field("check", tone.of(format!("{verb} at attempt {}{base}", check.attempts))));
+        lines.extend(
+            check.output.iter().flat_map(|it| it.lines()).map(|it| field("", Tone::Plain.of(it))),
+        );
+    }
+    if let Some(landed) = &record.landed {
+        lines.push(field(
+            "landed",
+            Tone::Good.of(format!("{} on {}", landed.commit, landed.branch)),
+        ));
+    }
+    if let Some(removal) = &record.removal {
+        lines.extend(removal.kept.iter().map(|why| field("kept", Tone::Warning.of(why))));
+        let saved =
+            removal.saved.iter().cloned().chain(removal.saved_files.iter().map(words::path));
+        lines.extend(saved.map(|saved| field("saved", Tone::Plain.of(saved))));
+    }
+    lines
+}
+
 pub fn changes(record: &Record) -> Vec<Line> {
     let Some(changes) = &record.changes else { return Vec::new() };
     let lines = changes.files.iter().map(|file| {
@@ -70,10 +103,21 @@ pub fn changes(record: &Record) -> Vec<Line> {
     lines.chain(more).collect()
 }
 
+pub fn diff(diff: &str) -> impl Iterator<Item = Line> {
+    let tone = |line: &str| match line.as_bytes() {
+        [b'd', b'i', b'f', b'f', ..] => Tone::Strong,
+        [b'@', ..] => Tone::Busy,
+        [b'+', ..] => Tone::Good,
+        [b'-', ..] => Tone::Bad,
+        _ => Tone::Plain,
+    };
+    diff.lines().map(move |line| vec![tone(line).of(line)])
+}
+
 pub fn event(event: &Event) -> Line {
     const BAD_ENDINGS: [&str; 6] = ["error", "failed", "denied", "declined", "timeout", "lost"];
-    let is_bad =
-        is_failed_tool(event) || BAD_ENDINGS.iter().any(|ending| event.kind.ends_with(ending));
+    let kind = text::word(&event.kind);
+    let is_bad = is_failed_tool(event) || BAD_ENDINGS.iter().any(|ending| kind.ends_with(ending));
     let details = event.detail.iter().filter(|(key, _)| !UNSHOWN_DETAILS.contains(&key.as_str()));
     let details = details.map(|(key, value)| match value {
         Value::String(text) => text.clone(),
@@ -87,27 +131,28 @@ pub fn event(event: &Event) -> Line {
     let details = details.chain(failed).fold(String::new(), |all, detail| all + "  " + &detail);
     vec![
         Tone::Faint.of(words::time(event.at_ms, "%H:%M:%S  ")),
-        if is_bad { Tone::Bad } else { Tone::Busy }.of(&event.kind),
+        if is_bad { Tone::Bad } else { Tone::Busy }.of(kind),
         Tone::Plain.of(details),
     ]
 }
 
 /// Whether someone who is only keeping an eye on the run would want to see it.
 pub fn is_notable(event: &Event) -> bool {
-    const ROUTINE: [&str; 10] = [
-        "run.queued",
-        "model.started",
-        "reasoning.started",
-        "reasoning.ended",
-        "message.completed",
-        "tool.ended",
-        "interaction.requested",
-        "interaction.permission-approved",
-        // The headline and the error say these.
-        "run.failed",
-        "settled",
-    ];
-    is_failed_tool(event) || !ROUTINE.contains(&event.kind.as_str())
+    use EventKind::*;
+    let is_routine = matches!(
+        event.kind,
+        RunQueued
+            | ModelStarted
+            | ReasoningStarted
+            | ReasoningEnded
+            | MessageCompleted
+            | ToolEnded
+            | InteractionRequested
+            | PermissionApproved
+    );
+    // The headline and the error say these.
+    let is_said = matches!(event.kind, RunFailed | Settled);
+    is_failed_tool(event) || !(is_routine || is_said)
 }
 
 fn is_failed_tool(event: &Event) -> bool {
@@ -123,7 +168,12 @@ pub struct EventCursor {
 impl EventCursor {
     /// How many events the record has already dropped, and the new ones that it has.
     pub fn advance<'a>(&mut self, record: &'a Record) -> (u64, Vec<&'a Event>) {
-        let new: Vec<_> = record.events.iter().filter(|event| event.seq > self.last_seq).collect();
+        let new: Vec<_> = record
+            .events
+            .iter()
+            .map(|event| &**event)
+            .filter(|event| event.seq > self.last_seq)
+            .collect();
         let missed = new.first().map_or(0, |event| event.seq - self.last_seq - 1);
         self.last_seq = self.last_seq.max(record.last_seq);
         (missed, new)

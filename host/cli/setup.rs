@@ -1,4 +1,4 @@
-//! `setup`: prints a client's registration from `clients.toml`. It changes no file.
+//! `setup`: prints a client's registration from `clients.toml`. It changes no client's file.
 
 use std::collections::BTreeSet;
 
@@ -8,27 +8,25 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::terminal::{Line, Stream, Tone};
+use super::{location, words};
+use crate::config::McpFile;
+use crate::process::{lineage, variables};
+use crate::runs::Bridge;
 
-/// The variables that agents and the bridge read, and that some clients hold back.
-const FORWARDED: [&str; 11] = [
-    "*_API_KEY",
-    "*_AUTH_TOKEN",
-    "*_OAUTH_TOKEN",
-    "*_BASE_URL",
-    "*_PROXY",
-    "*_proxy",
-    "AGENT_MCP_*",
-    "OPENCODE_*",
-    "PI_*",
-    "XDG_*_HOME",
-    "ZCODE_*",
-];
+const DETACHING: &str = "Runs end with their client. AGENT_MCP_DETACH=1 in the server's \
+    environment makes detaching the default, so that they go on without it.";
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The program that is to use the bridge
     #[arg(value_parser = names())]
     client: String,
+}
+
+#[derive(Deserialize)]
+struct File {
+    forwarded: Vec<String>,
+    client: Vec<Client>,
 }
 
 #[derive(Deserialize)]
@@ -44,18 +42,26 @@ struct Client {
 }
 
 /// The registration alone goes to standard output, so that it can be piped.
-pub async fn run(options: Options) -> Result<()> {
+pub async fn run(bridge: &Bridge, options: Options) -> Result<()> {
     let client = clients()?.into_iter().find(|client| client.name == options.client);
     let client = client.context("there is no such client")?;
-    let binary = dunce::canonicalize(std::env::current_exe()?)?;
-    let binary = binary.to_str().context("this program's path is not UTF-8; move it")?;
+    let location = location::find(&bridge.settings)?;
+    let binary = location.path.to_str().context("this program's path is not UTF-8; move it")?;
     let instruction = match &client.file {
         Some(file) => format!("For {}, add this to {file}:", client.title),
         None => format!("For {}, run this:", client.title),
     };
     Stream::Err.lines(Tone::Strong.lines(&instruction)).await?;
-    Stream::Out.document(&client.registration(binary, &forwarded())?).await?;
-    let notes = client.notes.iter().map(|note| vec![Tone::Plain.of(format!("- {note}"))]);
+    Stream::Out.document(&client.registration(binary, &forwarded(bridge).await?)?).await?;
+    let copied = location.is_copy.then(|| {
+        format!(
+            "This program ran from a cache that may be cleaned, so it was copied to {}. Run `setup` \
+             again to upgrade that copy.",
+            words::path(binary)
+        )
+    });
+    let notes = copied.into_iter().chain(client.notes).chain([DETACHING.into()]);
+    let notes = notes.map(|note| vec![Tone::Plain.of(format!("- {note}"))]);
     Ok(Stream::Err.lines([Line::new()].into_iter().chain(notes)).await?)
 }
 
@@ -75,12 +81,12 @@ impl Client {
     }
 }
 
+fn file() -> Result<File> {
+    Ok(toml::from_str(include_str!("clients.toml"))?)
+}
+
 fn clients() -> Result<Vec<Client>> {
-    #[derive(Deserialize)]
-    struct File {
-        client: Vec<Client>,
-    }
-    Ok(toml::from_str::<File>(include_str!("clients.toml"))?.client)
+    Ok(file()?.client)
 }
 
 fn names() -> PossibleValuesParser {
@@ -89,14 +95,24 @@ fn names() -> PossibleValuesParser {
     PossibleValuesParser::new(clients().into_iter().flatten().map(name))
 }
 
-/// Their names only. No value is ever printed.
-fn forwarded() -> BTreeSet<String> {
+/// Those of this shell that the agents, the bridge or its settings read. No value is ever printed.
+async fn forwarded(bridge: &Bridge) -> Result<BTreeSet<String>> {
+    let (mut patterns, catalog) = (file()?.forwarded, bridge.plugins.catalog().await?);
+    for manifest in catalog.adapters.iter().map(|adapter| &adapter.manifest) {
+        patterns.extend(manifest.program.iter().filter_map(|entry| entry.when.clone()));
+        patterns.extend(manifest.grants.variables.iter().cloned());
+    }
+    patterns.extend(catalog.config.into_iter().flat_map(|config| config.pass_variables));
+    patterns.extend(McpFile::load(&bridge.settings.mcp_file()).iter().flat_map(McpFile::variables));
     let is_plain =
         |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let is_needed =
-        |name: &String| FORWARDED.iter().any(|pattern| WildMatch::new(pattern).matches(name));
+    let is_needed = |name: &String| {
+        patterns.iter().any(|pattern| WildMatch::new(pattern).matches(name))
+            && !variables::is_dropped(name)
+            && name != lineage::VARIABLE
+    };
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    names.filter(is_plain).filter(is_needed).collect()
+    Ok(names.filter(is_plain).filter(is_needed).collect())
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use super::report::{self, field};
 use super::terminal::{Line, Stream, Tone};
 use super::words;
 use crate::record::Record;
-use crate::record::snapshot::{self, Page};
+use crate::record::snapshot::{Page, Snapshot};
 use crate::runs::Bridge;
 
 #[derive(clap::Args)]
@@ -29,12 +29,11 @@ pub struct Options {
 }
 
 pub async fn run(bridge: &Arc<Bridge>, options: Options) -> Result<()> {
-    let record = options.run.view(bridge).await?.borrow().clone();
-    let blockers = bridge.blockers(&record);
+    let mut record = options.run.view(bridge).await?.borrow().clone();
+    bridge.registry.complete_result(&mut record).await?;
+    let blockers = bridge.registry.blockers(&record).await;
     if options.json {
-        return Stream::Out
-            .json(&snapshot::full(&record, &blockers, Page::first(usize::MAX)))
-            .await;
+        return Stream::Out.json(&Snapshot::of(&record, blockers, Page::WHOLE)).await;
     }
     // Half an answer or half a diff in a file would pass for the whole.
     ensure!(
@@ -43,7 +42,7 @@ pub async fn run(bridge: &Arc<Bridge>, options: Options) -> Result<()> {
         words::name(&record)
     );
     if options.result {
-        return Ok(Stream::Out.document(&record.result).await?);
+        return Ok(Stream::Out.document(record.known_result()).await?);
     }
     if options.diff {
         let diff = bridge.journal.diff(&record.run_id).await?.with_context(|| {
@@ -56,10 +55,11 @@ pub async fn run(bridge: &Arc<Bridge>, options: Options) -> Result<()> {
     }
     let mut lines = facts(&record);
     lines.extend(report::troubles(&record, &blockers));
+    lines.extend(report::delivery(&record));
     lines.extend(report::changes(&record));
     if !record.result.is_empty() {
         lines.push(Line::new());
-        lines.extend(Tone::Plain.lines(&record.result));
+        lines.extend(Tone::Plain.lines(record.known_result()));
     }
     Ok(Stream::Out.lines(lines).await?)
 }
@@ -75,22 +75,19 @@ fn facts(record: &Record) -> Vec<Line> {
         model.map(|model| plain("model", format!("{}/{}", model.provider_id, model.model_id))),
         Some(report::directory(record)),
         report::branch(record),
+        record
+            .adapter
+            .as_ref()
+            .map(|it| plain("adapter", format!("{} {} ({})", it.name, it.version, it.sha256))),
         (!record.is_terminal()).then(|| plain("bridge", format!("pid {}", record.owner.pid))),
-        (!record.is_terminal()).then(|| plain("now", words::activity(record))),
+        (!record.is_terminal()).then(|| plain("now", record.activity())),
     ];
     facts.into_iter().flatten().collect()
 }
 
-async fn print_diff(diff: &str) -> Result<()> {
+pub async fn print_diff(diff: &str) -> Result<()> {
     if !Stream::Out.has_colour() {
         return Ok(Stream::Out.document(diff).await?);
     }
-    let tone = |line: &str| match line.as_bytes() {
-        [b'd', b'i', b'f', b'f', ..] => Tone::Strong,
-        [b'@', ..] => Tone::Busy,
-        [b'+', ..] => Tone::Good,
-        [b'-', ..] => Tone::Bad,
-        _ => Tone::Plain,
-    };
-    Ok(Stream::Out.lines(diff.lines().map(|line| vec![tone(line).of(line)])).await?)
+    Ok(Stream::Out.lines(report::diff(diff)).await?)
 }

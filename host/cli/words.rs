@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::terminal::{Span, Tone};
-use crate::record::{ModelStatus, Record, Status};
+use crate::record::{Record, Status};
 use crate::{clock, paths, text};
 
 pub const RUN_PREFIX: &str = "run_";
@@ -25,6 +25,7 @@ pub fn name(record: &Record) -> String {
 pub fn status(record: &Record) -> Span {
     let status = record.status();
     let tone = match status {
+        _ if record.stuck.is_some() => Tone::Warning,
         Status::Completed => Tone::Good,
         Status::Failed | Status::TimedOut => Tone::Bad,
         Status::NeedsInput | Status::Paused => Tone::Warning,
@@ -32,26 +33,6 @@ pub fn status(record: &Record) -> Span {
         _ => Tone::Busy,
     };
     tone.of(text::word(&status))
-}
-
-/// What an unfinished run's agent is doing.
-pub fn activity(record: &Record) -> String {
-    if let Some(request) = record.pending_requests.first() {
-        return format!("asks: {}", request.summary);
-    }
-    match (record.active_tools.last(), record.model.status) {
-        (Some(tool), _) => {
-            let mut details = record.events.iter().map(|event| &event.detail);
-            let start =
-                details.find(|detail| detail.get("toolCallId").is_some_and(|id| *id == tool.id));
-            let summary = start.and_then(|detail| detail.get("summary")?.as_str());
-            summary.map_or_else(|| tool.name.clone(), |summary| format!("{}: {summary}", tool.name))
-        }
-        _ if record.stage != Status::Running => record.phase.clone(),
-        (None, ModelStatus::Reasoning) => "reasoning".into(),
-        (None, ModelStatus::Retrying) => "retrying the model".into(),
-        (None, _) => "working".into(),
-    }
 }
 
 /// Time, tools, tokens and cost, as far as the backend reports them.

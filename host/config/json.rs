@@ -1,14 +1,29 @@
 //! JSON files whose entries are checked one by one, so that a bad entry hides no other.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{CollectOptions, ParseOptions};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::located;
+use super::{line_at, located};
+
+/// JSON as editors write their settings: with comments and trailing commas, and nothing looser.
+const SYNTAX: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
 
 /// A file of the shape `{section: {name: entry}}`.
 #[derive(Debug)]
@@ -17,8 +32,8 @@ pub struct Document {
     text: String,
     section: &'static str,
     pub entries: Map<String, Value>,
-    /// The keys beside the section.
-    pub other_keys: Vec<String>,
+    /// A key beside the section that seems to hold entries.
+    other_section: Option<String>,
 }
 
 /// What is wrong with an entry.
@@ -34,27 +49,31 @@ pub struct Fields<'a>(&'a Map<String, Value>);
 
 impl Document {
     pub fn parse(path: &Path, text: &str, section: &'static str) -> Result<Document> {
-        let json = if text.trim().is_empty() { "{}" } else { text };
         // A syntax error gives a position and quotes nothing.
-        let root: Value = serde_json::from_str(json).map_err(|error| {
-            let message = error.to_string();
-            let cause = message.split(" at line ").next().unwrap_or_default();
-            let advice = format!("{cause} at column {}; correct the JSON", error.column());
-            anyhow!(located(path, error.line(), &advice))
-        })?;
+        let root: Option<Value> =
+            jsonc_parser::parse_to_serde_value(text, &SYNTAX).map_err(|error| {
+                let advice = format!(
+                    "{} at column {}; correct the JSON",
+                    error.kind(),
+                    error.column_display()
+                );
+                anyhow!(located(path, error.line_display(), &advice))
+            })?;
+        let root = root.unwrap_or_else(|| Map::new().into());
         let shape =
             format!("the file must have the shape {{\"{section}\": {{\"name\": {{...}}}}}}");
         ensure!(
             root.is_object() && root.get(section).is_none_or(Value::is_object),
             located(path, line_of(text, &[section]).unwrap_or(1), &shape)
         );
-        let keys = root.as_object().into_iter().flat_map(Map::keys);
+        let mut others = root.as_object().into_iter().flatten().filter(|(key, _)| *key != section);
+        let other = others.find(|(key, value)| value.is_object() && !is_comment(key));
         Ok(Document {
             path: path.to_owned(),
             text: text.to_owned(),
             section,
             entries: root[section].as_object().cloned().unwrap_or_default(),
-            other_keys: keys.filter(|key| *key != section).cloned().collect(),
+            other_section: other.map(|(key, _)| key.clone()),
         })
     }
 
@@ -70,8 +89,8 @@ impl Document {
     }
 
     /// Says so if the section is empty and seems to be there under another name.
-    pub fn misnamed_section(&self, known_keys: &[&str]) -> Option<String> {
-        let key = self.other_keys.iter().find(|key| !known_keys.contains(&key.as_str()))?;
+    pub fn misnamed_section(&self) -> Option<String> {
+        let key = self.other_section.as_ref()?;
         self.entries.is_empty().then(|| {
             let advice = format!("unknown key {key:?}; entries belong under {:?}", self.section);
             located(&self.path, line_of(&self.text, &[key]).unwrap_or(1), &advice)
@@ -138,48 +157,25 @@ impl<'a> Fields<'a> {
 
     /// The first key that is neither known nor meant as a comment.
     pub fn unknown_key(self, known: &[&str]) -> Option<Mistake> {
-        let is_comment = |key: &str| key.starts_with(['_', '$', '/', '#']) || key == "comment";
         let key = self.0.keys().find(|key| !known.contains(&key.as_str()) && !is_comment(key))?;
         let message = format!("unknown key {key:?}; use one of {}", known.join(", "));
         Some(Mistake { key: Some(key.clone()), message })
     }
 }
 
-/// The line of a nested key. The parser tells positions only in errors, so it is made to fail at that key.
+fn is_comment(key: &str) -> bool {
+    key.starts_with(['_', '$', '/', '#']) || key == "comment"
+}
+
+/// The line of a nested key. Of two with one name, the last is the one in force.
 fn line_of(text: &str, keys: &[&str]) -> Option<usize> {
-    FailAt(keys)
-        .deserialize(&mut serde_json::Deserializer::from_str(text))
-        .err()
-        .map(|error| error.line())
-}
-
-struct FailAt<'a>(&'a [&'a str]);
-
-impl<'de> DeserializeSeed<'de> for FailAt<'_> {
-    type Value = ();
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_map(self)
+    let root = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &SYNTAX).ok()?.value?;
+    let (mut value, mut offset) = (&root, 0);
+    for key in keys {
+        let found = value.as_object()?.properties.iter().rfind(|it| it.name.as_str() == *key)?;
+        (value, offset) = (&found.value, found.start());
     }
-}
-
-impl<'de> Visitor<'de> for FailAt<'_> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(key) = map.next_key::<String>()? {
-            match self.0 {
-                [last] if *last == key => return Err(de::Error::custom("found")),
-                [first, rest @ ..] if *first == key => map.next_value_seed(FailAt(rest))?,
-                _ => drop(map.next_value::<IgnoredAny>()?),
-            }
-        }
-        Ok(())
-    }
+    Some(line_at(text.as_bytes(), offset))
 }
 
 #[cfg(test)]
@@ -195,13 +191,25 @@ mod tests {
     }
 
     #[test]
+    fn comments_and_trailing_commas_load() {
+        let text = "// a\n{\"all\": { /* b */ \"a\": [\"http://x\",],},}";
+        let document = Document::parse(Path::new("f.json"), text, "all").unwrap();
+        assert_eq!(Value::from(document.entries), serde_json::json!({"a": ["http://x"]}));
+        assert!(Document::parse(Path::new("f.json"), "// none", "all").unwrap().entries.is_empty());
+    }
+
+    #[test]
     fn a_broken_file_is_given_with_its_line_and_without_its_values() {
         let deep = "[".repeat(100_000);
         for (text, expected) in [
-            ("{\n\"all\": s3cret}", "f.json, line 2: expected value at column 8; correct the JSON"),
+            (
+                "{\n\"all\": s3cret}",
+                "f.json, line 2: Unexpected word at column 8; correct the JSON",
+            ),
             ("{\n\n\"all\": \"s3cret\"}", "f.json, line 3: the file must have the shape"),
             ("\"s3cret\"", "f.json, line 1: the file must have the shape"),
-            (&deep, "f.json, line 1: recursion limit exceeded"),
+            ("{\"all\": {\n'a': 's3cret'}}", "f.json, line 2: Single-quoted strings"),
+            (&deep, "f.json, line 1: Maximum nesting depth exceeded"),
         ] {
             let error =
                 format!("{:#}", Document::parse(Path::new("f.json"), text, "all").unwrap_err());

@@ -7,9 +7,7 @@ use anyhow::{Result, bail};
 
 use super::json::{Document, Fields, Mistake};
 use super::mcp_entry::{ENTRY_KEYS, McpEntry};
-use super::read_text;
-
-const FILE_KEYS: &[&str] = &["$schema", "autoEnableCodemode"];
+use super::{read_text, variables};
 
 pub struct McpFile {
     document: Document,
@@ -45,11 +43,12 @@ impl McpFile {
                 Some(format!("{} (the entry still loads)", self.document.describe(name, &mistake)))
             }
         };
-        self.entries
-            .iter()
-            .filter_map(problem)
-            .chain(self.document.misnamed_section(FILE_KEYS))
-            .collect()
+        self.entries.iter().filter_map(problem).chain(self.document.misnamed_section()).collect()
+    }
+
+    /// The variables that its entries read.
+    pub fn variables(&self) -> impl Iterator<Item = String> {
+        self.entries.values().flatten().flat_map(|entry| variables::names(entry.written()))
     }
 
     pub fn get(&self, name: &str) -> Result<&McpEntry> {
@@ -64,7 +63,7 @@ impl McpFile {
             Some(Err(mistake)) => {
                 format!("is not valid: {}", self.document.describe(name, mistake))
             }
-            None => match self.document.misnamed_section(FILE_KEYS) {
+            None => match self.document.misnamed_section() {
                 Some(problem) => format!("is unknown: {problem}"),
                 None => format!("is unknown: add it to {}", self.document.path().display()),
             },

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::json::{Fields, Mistake};
-use super::{expand_home, mcp_value};
+use super::{mcp_value, variables};
+use crate::settings::expand_home;
 
 pub(super) const ENTRY_KEYS: &[&str] = &[
     "type",
@@ -78,7 +79,7 @@ enum Exposure {
 }
 
 impl McpEntry {
-    /// The entry as it is in the file, for a backend that reads this format itself.
+    /// The entry with no value filled in, for a backend that reads this format itself.
     pub fn written(&self) -> &Value {
         &self.written
     }
@@ -129,6 +130,7 @@ impl McpEntry {
         {
             return Err(Mistake::in_entry("rename it, using only letters, digits, _ and -"));
         }
+        let written = &variables::standardize(written)?;
         let fields = Fields::of(written)?;
         fields.optional::<String>("description", "a string")?;
         fields.optional::<String>("protocol", "a string")?;
@@ -221,9 +223,9 @@ mod tests {
     async fn a_resolved_server_has_only_what_was_written() {
         let path = |base: &str, name: &str| Path::new(base).join(name);
         let written =
-            json!({"command": "~/s", "args": ["~/a", "$B"], "env": {"K": "$$1"}, "cwd": "sub"});
+            json!({"command": "~/s", "args": ["~/a", "a$B"], "env": {"K": "$$1"}, "cwd": "sub"});
         let expected = json!({
-            "command": path("/home", "s"), "args": [path("/home", "a"), "$B"],
+            "command": path("/home", "s"), "args": [path("/home", "a"), "a$B"],
             "env": {"K": "$1"}, "cwd": path("/run", "sub"),
         });
         assert_eq!(resolve(written).await.unwrap(), expected);

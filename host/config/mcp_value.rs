@@ -64,7 +64,9 @@ fn substitute(template: &str, variable: impl Fn(&str) -> Option<String>) -> Resu
 
 /// Neither the command nor what it prints is quoted in an error, as both may hold a secret.
 async fn output_of(command: &str, directory: &Path) -> Result<String> {
-    let mut child = shell(command)
+    let mut shell = shell(command);
+    crate::process::variables::clean(shell.as_std_mut());
+    let mut child = shell
         .current_dir(directory)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

@@ -3,23 +3,29 @@
 //! A missing file is an empty one. An error gives the file, the line and the fix. It may name a key, but
 //! never a value, as these files hold secrets.
 
+mod config_toml;
 mod deployments;
 mod json;
+mod limits;
 mod mcp;
 mod mcp_entry;
 mod mcp_value;
-mod settings;
+mod projects;
+mod variables;
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+pub use config_toml::{BackendConfig, Config};
 pub use deployments::Deployment;
 pub use mcp::McpFile;
 pub use mcp_entry::{McpEntry, ResolvedServer};
-pub use settings::{BackendConfig, Config};
+pub use projects::Project;
+
+use crate::settings::expand_home;
 
 /// Far above any file that is written by hand.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -50,16 +56,6 @@ fn line_at(text: &[u8], offset: usize) -> usize {
 
 fn located(path: &Path, line: usize, message: &str) -> String {
     format!("{}, line {line}: {message}", path.display())
-}
-
-fn expand_home(text: &str, home: &Path) -> PathBuf {
-    match text.strip_prefix('~') {
-        Some("") => home.to_owned(),
-        Some(rest) if rest.starts_with(std::path::is_separator) => {
-            home.join(rest.trim_start_matches(std::path::is_separator))
-        }
-        _ => PathBuf::from(text),
-    }
 }
 
 #[cfg(test)]
@@ -101,6 +97,9 @@ mod tests {
     fn only_a_leading_tilde_on_its_own_is_the_home() {
         let expanded =
             ["~", "~/a", "~//a", "~other/a", "a/~"].map(|text| expand_home(text, Path::new("/h")));
-        assert_eq!(expanded, ["/h", "/h/a", "/h/a", "~other/a", "a/~"].map(PathBuf::from));
+        assert_eq!(
+            expanded,
+            ["/h", "/h/a", "/h/a", "~other/a", "a/~"].map(std::path::PathBuf::from)
+        );
     }
 }

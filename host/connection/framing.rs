@@ -3,6 +3,12 @@
 use crate::plugins::wit::Frame;
 
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
+/// A frame whose JSON would take more than this as a tree is oversized too. Most adapters build
+/// one, and would run out of memory.
+const MAX_TREE_BYTES: usize = 384 << 20;
+/// What serde_json takes at most, with the room that growing leaves behind.
+const OBJECT_BYTES: usize = 512;
+const ITEM_BYTES: usize = 96;
 /// How much of an oversized frame is shown.
 const HEAD_BYTES: usize = 1024;
 
@@ -71,11 +77,20 @@ impl Partial {
         }
         self.bytes.extend_from_slice(more);
         if self.bytes.len() > MAX_FRAME_BYTES {
-            *self = Self { bytes: self.bytes[..HEAD_BYTES].into(), is_oversized: true };
+            self.cut();
         }
     }
 
-    fn into_frame(self) -> Option<Frame> {
+    fn cut(&mut self) {
+        *self = Self { bytes: self.bytes[..HEAD_BYTES].into(), is_oversized: true };
+    }
+
+    fn into_frame(mut self) -> Option<Frame> {
+        if self.bytes.len() > MAX_TREE_BYTES / OBJECT_BYTES
+            && tree_bytes(&self.bytes) > MAX_TREE_BYTES
+        {
+            self.cut();
+        }
         let mut text = String::from_utf8(self.bytes)
             .unwrap_or_else(|invalid| String::from_utf8_lossy(invalid.as_bytes()).into());
         text.truncate(text.trim_end_matches(['\r', '\n']).len());
@@ -87,6 +102,28 @@ impl Partial {
             false => (!text.trim_start().is_empty()).then_some(Frame::Text(text)),
         }
     }
+}
+
+fn tree_bytes(json: &[u8]) -> usize {
+    let (mut bytes, mut at) = (0, 0);
+    while let Some(byte) = json.get(at) {
+        at += 1;
+        match byte {
+            b'{' => bytes += OBJECT_BYTES,
+            b'[' | b',' => bytes += ITEM_BYTES,
+            b'"' => loop {
+                let rest = json.get(at..).unwrap_or_default();
+                let Some(next) = memchr::memchr2(b'"', b'\\', rest) else { return bytes };
+                at += next + 1;
+                match rest[next] {
+                    b'"' => break,
+                    _ => at += 1,
+                }
+            },
+            _ => {}
+        }
+    }
+    bytes
 }
 
 #[cfg(test)]
@@ -118,6 +155,12 @@ mod tests {
             let frames: Vec<_> = bytes.chunks(size).flat_map(|chunk| events.feed(chunk)).collect();
             assert_eq!(frames, texts(&["one\ntwo", "three"]), "{size}");
         }
+    }
+
+    #[test]
+    fn only_what_is_outside_strings_makes_a_tree() {
+        assert_eq!(tree_bytes(br#"{"a,\"{":"\\","b":[1,"{{"]}"#), OBJECT_BYTES + 3 * ITEM_BYTES);
+        assert_eq!(tree_bytes(br#"["cut,\"#), ITEM_BYTES);
     }
 
     #[test]

@@ -1,45 +1,39 @@
 //! An adapter's HTTP requests and event streams, to its own loopback port.
 
+mod cutting;
+
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::{FutureExt, StreamExt};
-use reqwest::{Client, ClientBuilder, Response};
+use reqwest::{Client, Response};
 use tokio::sync::mpsc;
 
+use self::cutting::Cutter;
 use super::framing::Events;
 use super::pipes;
+use crate::http::client;
 use crate::plugins::wit::{self, Product};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// Shorter than servers keep an idle connection, or a request could race with their closing it.
 const POOL_IDLE_LIMIT: Duration = Duration::from_secs(2);
 const MAX_CHUNKS_PER_BATCH: usize = 64;
 
-/// The start of every HTTP client in the bridge, for URLs like this one. It follows no redirect.
-pub fn client(url: &str) -> ClientBuilder {
-    #[allow(
-        deprecated,
-        reason = "the other provider takes minutes to build, for key exchanges that are not needed"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_LIMIT);
-    // Plain HTTP is for this machine or its network: no proxy may see it, and it needs no certificates.
-    if url.starts_with("http:") { builder.tls_certs_only([]).no_proxy() } else { builder }
-}
-
 pub async fn exchange(request: wit::HttpRequest) -> Result<Product> {
+    let extra: serde_json::Value = serde_json::from_str(&request.extra).unwrap_or_default();
+    let mut cutter = extra["maxStringBytes"].as_u64().map(|limit| Cutter::new(limit as usize));
     let mut response = send(request).await?;
     let headers = response.headers().iter();
     let headers = headers
         .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
     let (status, headers, mut body) = (response.status().as_u16(), headers.collect(), Vec::new());
     while let Some(chunk) = response.chunk().await? {
-        body.extend(chunk);
+        match &mut cutter {
+            Some(cutter) => cutter.feed(&chunk, &mut body),
+            None => body.extend(chunk),
+        }
         ensure!(body.len() <= MAX_BODY_BYTES, "the response is over {} MiB", MAX_BODY_BYTES >> 20);
     }
     Ok(Product::Response(wit::HttpResponse {

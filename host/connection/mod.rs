@@ -10,7 +10,6 @@ mod pace;
 mod pipes;
 mod pool;
 pub mod recording;
-pub mod secrets;
 mod session;
 
 use std::collections::HashMap;
@@ -19,16 +18,19 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 pub use grants::Grants;
-pub use http::client as http_client;
 use parking_lot::Mutex;
 pub use pool::{Link, Placement, Pool};
 pub use session::Session;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Code, Error, Result};
 use crate::plugins::{Backend, wit};
-use crate::process::Tree;
+use crate::process::{Tail, Tree};
+use crate::sandbox::shell::Shell;
+use crate::sandbox::{Commands, Held};
+use crate::secrets::Secrets;
 
 /// For a command that may have to start the backend first.
 const OPEN_LIMIT: Duration = Duration::from_secs(120);
@@ -41,11 +43,27 @@ pub trait Listener: Send + Sync {
 
     /// The future is dropped if the adapter withdraws the request.
     fn ask(self: Arc<Self>, request: wit::PermissionRequest) -> BoxFuture<'static, wit::Decision>;
+
+    /// Comes in order with the events. Known keys in its text are masked.
+    fn report(&self, _report: wit::Report) {}
+
+    /// The keys that its agent can know, before the session opens.
+    fn learn(&self, _secrets: &Secrets) {}
+
+    /// As `ask`, for a call that a rule of the agent's own singles out.
+    fn ask_singled_out(
+        self: Arc<Self>,
+        _request: wit::PermissionRequest,
+        rule: String,
+    ) -> BoxFuture<'static, wit::Decision> {
+        let reason = format!("the agent's own rule ({rule}) wants a person to approve this");
+        Box::pin(std::future::ready(wit::Decision::Deny(reason)))
+    }
 }
 
 /// Why a connection closed.
 #[derive(Clone, Debug)]
-pub struct Closure {
+pub struct Disconnection {
     pub error: Error,
     /// The bridge ended it, where otherwise the backend or the adapter did.
     pub deliberate: bool,
@@ -57,28 +75,57 @@ struct Connection {
     state: Mutex<State>,
     stop: CancellationToken,
     /// Set once every process is gone.
-    closure: watch::Sender<Option<Closure>>,
+    disconnection: watch::Sender<Option<Disconnection>>,
     links: watch::Sender<usize>,
+    /// Those of its runs, for its keeper.
+    deadlines: watch::Sender<Vec<Instant>>,
 }
 
 #[derive(Default)]
 struct State {
     listeners: HashMap<u64, Arc<dyn Listener>>,
+    commands: HashMap<u64, Arc<Commands>>,
+    shell: Option<Shell>,
+    /// What the backend's sandbox needs until every process is gone.
+    held: Held,
     last_run: u64,
     tree: Option<Arc<Tree>>,
+    /// What the backend has printed besides its frames, and the keys to mask there.
+    printed: Option<([Tail; 2], Secrets)>,
     stop_reason: Option<String>,
 }
 
 struct Call {
     run: Option<u64>,
     action: wit::Action,
-    reply: oneshot::Sender<Result<wit::Answer>>,
+    detail: Option<wit::Detail>,
+    reply: Reply,
+}
+
+struct Reply {
+    answer: oneshot::Sender<Result<wit::Answer>>,
+    models: Option<oneshot::Sender<Vec<wit::ListedModel>>>,
+}
+
+/// A command, with what the interface passes beside it.
+struct Command {
+    action: wit::Action,
+    detail: Option<wit::Detail>,
+    models: Option<oneshot::Sender<Vec<wit::ListedModel>>>,
+}
+
+impl From<wit::Action> for Command {
+    fn from(action: wit::Action) -> Self {
+        Self { action, detail: None, models: None }
+    }
 }
 
 impl Connection {
-    async fn call(&self, run: Option<u64>, action: wit::Action) -> Result<wit::Answer> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.calls.send(Call { run, action, reply }).await;
+    async fn call(&self, run: Option<u64>, command: impl Into<Command>) -> Result<wit::Answer> {
+        let Command { action, detail, models } = command.into();
+        let (sender, answer) = oneshot::channel();
+        let reply = Reply { answer: sender, models };
+        let _ = self.calls.send(Call { run, action, detail, reply }).await;
         match answer.await {
             Ok(answer) => answer,
             Err(_) => Err(self.closed().await.error),
@@ -89,22 +136,33 @@ impl Connection {
         &self,
         limit: Duration,
         run: Option<u64>,
-        action: wit::Action,
+        command: impl Into<Command>,
     ) -> Result<wit::Answer> {
-        tokio::time::timeout(limit, self.call(run, action)).await.unwrap_or_else(|_| {
+        tokio::time::timeout(limit, self.call(run, command)).await.unwrap_or_else(|_| {
             let (name, seconds) = (&self.backend.name, limit.as_secs());
+            let printed = self.printed();
             Err(Code::BackendUnavailable
-                .error(format_args!("{name} did not answer within {seconds} s")))
+                .error(format_args!("{name} did not answer within {seconds} s{printed}")))
         })
     }
 
-    async fn closed(&self) -> Closure {
-        let mut closure = self.closure.subscribe();
+    /// To follow a sentence about the backend's silence. It is empty if nothing was printed.
+    fn printed(&self) -> String {
+        let Some((tails, secrets)) = &self.state.lock().printed else { return String::new() };
+        let text = strip_ansi_escapes::strip_str(tails.each_ref().map(Tail::text).join("\n"));
+        match secrets.mask(text.trim()) {
+            text if text.is_empty() => text,
+            text => format!(". It printed:\n{text}"),
+        }
+    }
+
+    async fn closed(&self) -> Disconnection {
+        let mut disconnection = self.disconnection.subscribe();
         loop {
-            if let Some(closure) = closure.borrow_and_update().clone() {
-                return closure;
+            if let Some(disconnection) = disconnection.borrow_and_update().clone() {
+                return disconnection;
             }
-            let _ = closure.changed().await;
+            let _ = disconnection.changed().await;
         }
     }
 
@@ -113,6 +171,20 @@ impl Connection {
         self.state.lock().stop_reason.get_or_insert_with(|| reason.into());
         self.stop.cancel();
         self.closed().await;
+    }
+
+    /// Tells the wrapper whose commands those of a session are, unless that run has left.
+    fn claim(&self, run: u64, session: &str, real_shell: Option<String>) {
+        let state = self.state.lock();
+        if let Some((shell, commands)) = state.shell.as_ref().zip(state.commands.get(&run)) {
+            shell.claim(session, commands, real_shell);
+        }
+    }
+
+    fn gather_deadlines(&self) {
+        let state = self.state.lock();
+        let each = state.commands.values().filter_map(|commands| commands.deadline());
+        self.deadlines.send_replace(each.collect());
     }
 
     fn senseless(&self) -> Error {

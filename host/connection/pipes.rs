@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use super::framing::Lines;
 use super::pace::{Pace, READ_BYTES};
 use crate::plugins::wit::{Frame, Frames, Input, Source};
-use crate::process::{self, DRAIN_LIMIT, Exit, Stdin, Stdout};
+use crate::process::{self, DRAIN_LIMIT, Exit, Stdin, Stdout, Tail};
 
 const MAX_FRAMES_PER_BATCH: usize = 512;
 /// What may wait for a backend that does not read its input.
@@ -45,14 +45,17 @@ impl Writer {
     }
 }
 
-/// Delivers all the output, and returns once that and the process have ended.
+/// Delivers all the output, and returns once that and the process have ended. `greeting` gets
+/// what comes before any JSON, such as a prompt to sign in, which ends no line.
 pub async fn read(
     mut stdout: Stdout,
+    greeting: Tail,
     exit: impl Future<Output = Exit> + Clone,
     inputs: &mpsc::Sender<Input>,
 ) -> Exit {
     let (mut lines, mut chunk) = (Lines::default(), Vec::with_capacity(READ_BYTES));
     let (mut last_read, mut pace) = (Instant::now(), Pace::default());
+    let mut is_greeting = true;
     loop {
         let held_open = async {
             exit.clone().await;
@@ -63,6 +66,11 @@ pub async fn read(
             biased;
             read = stdout.read_buf(&mut chunk) => if !matches!(read, Ok(1..)) { break },
             () = held_open => break,
+        }
+        if is_greeting {
+            let json_start = memchr::memchr(b'{', &chunk);
+            greeting.push(&chunk[..json_start.unwrap_or(chunk.len())]);
+            is_greeting = json_start.is_none();
         }
         let pause = pace.after(last_read.elapsed(), chunk.len());
         deliver(Source::Stdout, lines.feed(&chunk), inputs).await;

@@ -11,9 +11,12 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::secrets::{MASK, Secrets};
 use crate::plugins::manifest::Manifest;
-use crate::plugins::wit::{Effect, Environment, Input, Operation, Product, Request};
+use crate::plugins::wasm::PlacedNote;
+use crate::plugins::wit::{
+    Detail, Effect, Environment, Input, Operation, Product, Request, Wrapper,
+};
+use crate::secrets::{MASK, Secrets};
 use crate::{clock, private};
 
 pub const FORMAT: u32 = 1;
@@ -26,6 +29,8 @@ pub struct Header {
     pub adapter: String,
     pub adapter_version: String,
     pub environment: Environment,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wrapper: Option<Wrapper>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,8 +38,11 @@ pub struct Header {
 pub struct Step {
     pub now_ms: u64,
     pub input: Input,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Detail>,
     /// `None` if the adapter faulted.
     pub effects: Option<Vec<Effect>>,
+    pub notes: Option<Vec<PlacedNote>>,
 }
 
 pub(super) struct Recorder {
@@ -49,6 +57,7 @@ impl Recorder {
         directory: &Path,
         manifest: &Manifest,
         environment: &Environment,
+        wrapper: Option<Wrapper>,
         secrets: &mut Secrets,
     ) -> Result<Self> {
         let name =
@@ -56,8 +65,8 @@ impl Recorder {
         let file = private::append(&directory.join(name))?;
         let mut recorder = Self { file, written_bytes: 0, confidential: HashSet::new() };
         let (adapter, adapter_version) = (manifest.name.clone(), manifest.version.clone());
-        let header =
-            Header { format: FORMAT, adapter, adapter_version, environment: environment.clone() };
+        let environment = environment.clone();
+        let header = Header { format: FORMAT, adapter, adapter_version, environment, wrapper };
         recorder.write(&header, secrets)?;
         Ok(recorder)
     }

@@ -1,6 +1,5 @@
 //! One run's place on a connection: its commands, and leaving so that nothing can still write.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,9 +8,12 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 
-use super::{COMMAND_LIMIT, Closure, Connection, Link, Listener, OPEN_LIMIT, answer_of};
-use crate::error::Result;
-use crate::plugins::wit::{self, Action};
+use super::{
+    COMMAND_LIMIT, Command, Connection, Disconnection, Link, Listener, OPEN_LIMIT, answer_of,
+};
+use crate::error::{Code, Result};
+use crate::plugins::wit::{self, Action, Detail};
+use crate::sandbox::shell::Shell;
 
 /// A backend that takes longer to confirm a stop is killed.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
@@ -33,8 +35,10 @@ impl Session {
             state.last_run += 1;
             let run = state.last_run;
             state.listeners.insert(run, listener);
+            state.commands.extend(link.commands.clone().map(|commands| (run, commands)));
             run
         };
+        link.connection.gather_deadlines();
         Self {
             link: Arc::new(link),
             run,
@@ -44,16 +48,39 @@ impl Session {
     }
 
     pub async fn open(&self, request: wit::SessionRequest) -> Result<wit::Opened> {
-        let (link, run) = (self.link.clone(), Some(self.run));
-        let opening = async move {
-            link.connection.call_within(OPEN_LIMIT, run, Action::Open(request)).await
+        let details = wit::SessionDetails {
+            roots: Vec::new(),
+            confinement: None,
+            notice: None,
+            extra: String::new(),
         };
-        let opening = self.opening.lock().insert(opening.boxed().shared()).clone();
-        answer_of!(self.connection(), opening, Opened)
+        self.open_with(request, details).await
     }
 
-    pub async fn prompt(&self, turn: wit::Turn) -> Result<wit::Outcome> {
-        let outcome = answer_of!(self.connection(), self.work(Action::Prompt(turn)), Outcome)?;
+    pub async fn open_with(
+        &self,
+        request: wit::SessionRequest,
+        mut details: wit::SessionDetails,
+    ) -> Result<wit::Opened> {
+        if let Some(commands) = &self.link.commands {
+            let (confinement, held) = commands.for_adapter()?;
+            (details.confinement, details.notice) = (confinement, commands.notice());
+            self.connection().state.lock().held.extend(held);
+        }
+        let (link, run) = (self.link.clone(), Some(self.run));
+        let command =
+            Command { detail: Some(Detail::Session(details)), ..Action::Open(request).into() };
+        let opening = async move { link.connection.call_within(OPEN_LIMIT, run, command).await };
+        let opening = self.opening.lock().insert(opening.boxed().shared()).clone();
+        let opened = answer_of!(self.connection(), opening, Opened)?;
+        self.connection().claim(self.run, &opened.thread_id, None);
+        Ok(opened)
+    }
+
+    pub async fn prompt(&self, turn: wit::Turn, details: wit::TurnDetails) -> Result<wit::Outcome> {
+        let command =
+            Command { detail: Some(Detail::Turn(details)), ..Action::Prompt(turn).into() };
+        let outcome = answer_of!(self.connection(), self.work(command), Outcome)?;
         self.is_busy.store(outcome.background, Ordering::Relaxed);
         Ok(outcome)
     }
@@ -109,14 +136,42 @@ impl Session {
         )
     }
 
-    pub fn closure(&self) -> Option<Closure> {
-        self.connection().closure.borrow().clone()
+    /// Whether the agent starts its commands itself, so that `Commands::end_all` does not know them.
+    pub fn starts_own_commands(&self) -> bool {
+        let state = self.connection().state.lock();
+        !self.link.is_shared && !state.shell.as_ref().is_some_and(Shell::is_served)
     }
 
-    /// Returns once nothing of this run can write. On a shared connection, what its tools left
-    /// behind is known by its working directory, which `is_own` judges.
-    pub async fn leave(&self, is_own: impl Fn(&Path) -> bool + Send + 'static) {
+    /// Ends what such commands left running, and says whether there was any.
+    pub async fn end_leftovers(&self) -> Result<bool> {
+        let tree = self.connection().state.lock().tree.clone();
+        let Some(tree) = tree.filter(|_| self.starts_own_commands()) else { return Ok(false) };
+        tree.end_orphans().await.map_err(|cause| {
+            Code::Internal
+                .error(format_args!("what the agent left running cannot be ended: {cause}"))
+        })
+    }
+
+    /// Why the session is not open yet, while the backend has not answered.
+    pub fn silence(&self) -> Option<String> {
+        self.opening.lock().as_ref().filter(|opening| opening.peek().is_none())?;
         let connection = self.connection();
+        Some(format!(
+            "{} never opened the session{}",
+            connection.backend.name,
+            connection.printed()
+        ))
+    }
+
+    pub fn disconnection(&self) -> Option<Disconnection> {
+        self.connection().disconnection.borrow().clone()
+    }
+
+    /// Returns once the agent can write nothing more for this run, nor start a command. Those that
+    /// it has started are for `Commands::end_all`.
+    pub async fn leave(&self) {
+        let connection = self.connection();
+        self.refuse_commands();
         let opening = self.opening.lock().take();
         let is_open = opening.as_ref().is_some_and(|opening| opening.peek().is_some());
         let is_quiet = !self.is_busy.load(Ordering::Relaxed)
@@ -134,19 +189,25 @@ impl Session {
             let (link, run) = (self.link.clone(), self.run);
             let released = tokio::spawn(opening.then(move |_| release(link, run)));
             let _ = tokio::time::timeout(STOP_LIMIT, released).await;
-            let tree = connection.state.lock().tree.clone();
-            match tree {
-                Some(_) if connection.stop.is_cancelled() => drop(connection.closed().await),
-                Some(tree) => tree.sweep(is_own).await,
-                None => {}
+            if connection.stop.is_cancelled() {
+                connection.closed().await;
             }
         }
+        connection.gather_deadlines();
         connection.state.lock().listeners.remove(&self.run);
     }
 
-    async fn work(&self, action: Action) -> Result<wit::Answer> {
+    fn refuse_commands(&self) {
+        let state = &mut *self.connection().state.lock();
+        if let Some((commands, shell)) = state.commands.remove(&self.run).zip(state.shell.as_ref())
+        {
+            shell.dismiss(&commands);
+        }
+    }
+
+    async fn work(&self, command: impl Into<Command>) -> Result<wit::Answer> {
         self.is_busy.store(true, Ordering::Relaxed);
-        self.connection().call(Some(self.run), action).await
+        self.connection().call(Some(self.run), command).await
     }
 
     async fn command(&self, action: Action) -> Result<wit::Answer> {
@@ -158,9 +219,16 @@ impl Session {
     }
 }
 
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.refuse_commands();
+        self.connection().gather_deadlines();
+    }
+}
+
 async fn release(link: Arc<Link>, run: u64) {
     if let Err(error) = link.connection.call_within(RELEASE_LIMIT, Some(run), Action::Release).await
     {
-        tracing::debug!("release: {error}");
+        tracing::info!("release: {error}");
     }
 }

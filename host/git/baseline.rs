@@ -1,95 +1,202 @@
 //! The state of a run's directory before the run, from which its changes are told.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
-use super::changes::{ChangeStatus, Changes};
+use super::byproducts::Byproducts;
+use super::changes::{ChangeStatus, Changes, Tally};
 use super::checkout::Checkout;
-use super::snapshot::Snapshot;
+use super::files::{GitPath, remove_tree};
+use super::guard::Guard;
+use super::snapshot::{Comparison, Place, Snapshot};
+use super::worktree::Worktree;
+use super::{spares, version};
+use crate::private;
 
 /// How many submodules and other checkouts inside the directory are looked into. Each costs a few processes.
 const MAX_NESTED_CHECKOUTS: usize = 32;
+/// Written last, so a folder that lacks it holds no baseline.
+const DESCRIPTION_FILE: &str = "baseline.json";
 
-/// Its scratch files are removed when it is dropped.
-#[derive(Debug)]
+/// It is kept in a folder until [`Baseline::remove`], so whoever finds an interrupted run can tell its changes.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Baseline {
-    top: PathBuf,
+    pub(super) place: Place,
     /// The checkout of the run's directory, then those inside it.
-    snapshots: Vec<Snapshot>,
-    /// The tops of all the checkouts that were inside, those past the limit too.
-    nested: BTreeSet<PathBuf>,
-    scratch_parent: PathBuf,
+    pub(super) snapshots: Vec<Snapshot>,
+    /// The prefixes of all the checkouts that were inside, those past the limit too.
+    nested: BTreeSet<GitPath>,
+}
+
+/// What has become of a baseline's files.
+pub(super) struct Findings {
+    pub comparisons: Vec<Comparison>,
+    /// Nested checkouts whose files cannot be listed, by their prefixes.
+    pub checkouts: Vec<(GitPath, ChangeStatus)>,
+    pub new_checkouts: Vec<GitPath>,
+    /// Holds the shadows of new checkouts.
+    _scratch: Option<TempDir>,
 }
 
 impl Baseline {
     /// `None` if `cwd` is outside git, or is a directory that git ignores.
-    pub async fn take(cwd: &Path, scratch_parent: &Path) -> Result<Option<Baseline>> {
-        let Some(checkout) = Checkout::containing(cwd) else { return Ok(None) };
-        let top = checkout.top.clone();
-        let directory = dunce::canonicalize(cwd)?.strip_prefix(&top)?.to_owned();
-        let mut outer = Snapshot::blank(checkout, &directory, scratch_parent).await?;
-        outer.borrow_index().await?;
-        if directory != Path::new("") && outer.ignores(&directory).await? {
-            return Ok(None);
-        }
-        let mut pending = VecDeque::from(outer.record().await?);
-        let (mut snapshots, mut nested) = (vec![outer], BTreeSet::new());
-        while let Some(path) = pending.pop_front() {
-            if let Some(checkout) = own_checkout(&path)
-                && nested.insert(path)
-                && nested.len() <= MAX_NESTED_CHECKOUTS
-            {
-                let mut snapshot = Snapshot::blank(checkout, Path::new(""), scratch_parent).await?;
-                snapshot.borrow_index().await?;
-                pending.extend(snapshot.record().await?);
-                snapshots.push(snapshot);
+    pub async fn create(
+        cwd: &Path,
+        folder: &Path,
+        worktree: Option<&Worktree>,
+        guard: &Guard,
+    ) -> Result<Option<Baseline>> {
+        let byproducts_file = match worktree {
+            Some(worktree) => Byproducts::file_of(&worktree.path),
+            None => folder.join("byproducts"),
+        };
+        Baseline::remove(folder).await;
+        let recorded = Baseline::record(cwd, folder, worktree, guard, byproducts_file).await;
+        let Ok(Some(baseline)) = recorded else {
+            Baseline::remove(folder).await;
+            return recorded;
+        };
+        let is_in_place = worktree.is_none();
+        let store = move || {
+            if is_in_place {
+                spares::keep(&baseline);
             }
+            let file = baseline.place.folder.join(DESCRIPTION_FILE);
+            private::replace(&file, &serde_json::to_vec(&baseline)?)
+                .with_context(|| format!("cannot write {}", file.display()))?;
+            Ok(Some(baseline))
+        };
+        tokio::task::spawn_blocking(store).await?
+    }
+
+    /// `None` if none was completed there.
+    pub async fn open(folder: &Path) -> Result<Option<Baseline>> {
+        let file = folder.join(DESCRIPTION_FILE);
+        let unreadable = || format!("cannot read {}", file.display());
+        let bytes = match tokio::fs::read(&file).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(unreadable)?,
+        };
+        let mut baseline: Baseline = serde_json::from_slice(&bytes).with_context(unreadable)?;
+        baseline.place.folder = folder.to_owned();
+        Ok(Some(baseline))
+    }
+
+    pub async fn remove(folder: &Path) {
+        tokio::fs::remove_file(folder.join(DESCRIPTION_FILE)).await.ok();
+        if let Err(error) = remove_tree(folder).await {
+            tracing::warn!("cannot remove {}: {error}", folder.display());
         }
-        Ok(Some(Baseline { top, snapshots, nested, scratch_parent: scratch_parent.to_owned() }))
     }
 
     /// What differs now, committed or not, in files that git does not ignore. It may be asked repeatedly.
     pub async fn changes(&self) -> Result<Changes> {
-        let mut changes = Changes::default();
-        let mut pending = VecDeque::new();
-        for snapshot in &self.snapshots {
-            let top = &snapshot.checkout.top;
-            if *top == self.top || Checkout::at(top).is_some() {
-                pending.extend(snapshot.compare(&self.prefix(top), &mut changes).await?);
-            } else {
-                // Its objects went with it, so its files cannot be listed.
-                changes.add_checkout(self.prefix(top), ChangeStatus::Deleted);
-            }
+        let findings = self.compare().await?;
+        let mut tally = Tally::default();
+        for (prefix, status) in &findings.checkouts {
+            tally.add_checkout(prefix.text(), *status);
         }
-        let mut entered = 0;
-        while let Some(path) = pending.pop_front() {
-            let Some(checkout) = own_checkout(&path).filter(|_| !self.nested.contains(&path))
-            else {
-                continue;
-            };
-            entered += 1;
-            if entered > MAX_NESTED_CHECKOUTS {
-                changes.add_checkout(self.prefix(&path), ChangeStatus::Added);
-                continue;
-            }
-            let mut snapshot =
-                Snapshot::blank(checkout, Path::new(""), &self.scratch_parent).await?;
-            snapshot.seal().await?;
-            pending.extend(snapshot.compare(&self.prefix(&path), &mut changes).await?);
+        for Comparison { diff, stand_ins, .. } in &findings.comparisons {
+            tally.add(diff, |path| !stand_ins.contains(path)).await?;
         }
-        Ok(changes)
+        Ok(tally.finish())
     }
 
-    /// What goes before a nested checkout's paths.
-    fn prefix(&self, nested_top: &Path) -> String {
-        let names = nested_top.components().skip(self.top.components().count());
-        names.map(|name| format!("{}/", name.as_os_str().to_string_lossy())).collect()
+    pub(super) async fn record(
+        cwd: &Path,
+        folder: &Path,
+        worktree: Option<&Worktree>,
+        guard: &Guard,
+        byproducts_file: PathBuf,
+    ) -> Result<Option<Baseline>> {
+        let checkout = match worktree {
+            // If its repository was moved away, every file is read as if git had never seen it.
+            Some(worktree) => worktree.checkout().unwrap_or_else(|_| {
+                let nowhere = folder.join("nowhere");
+                Checkout {
+                    top: worktree.path.clone(),
+                    git_dir: nowhere.clone(),
+                    common_dir: nowhere,
+                }
+            }),
+            None => match Checkout::containing(cwd) {
+                Some(checkout) => checkout,
+                None => return Ok(None),
+            },
+        };
+        version().await?;
+        // It will hold copies of the user's files.
+        private::create_directory(folder)
+            .with_context(|| format!("cannot make the directory {}", folder.display()))?;
+        let (top, guard, folder) = (checkout.top.clone(), guard.to_keep(), folder.to_owned());
+        let place = Place { top, guard, byproducts_file, folder };
+        let directory = dunce::canonicalize(cwd)?.strip_prefix(&place.top)?.to_owned();
+        let mut outer = Snapshot::blank(&place, &checkout, &directory, "0".into()).await?;
+        outer.borrow_index(&place, &checkout).await?;
+        if outer.is_ignored(&place).await? {
+            return Ok(None);
+        }
+        let mut pending = VecDeque::from(outer.record(&place).await?);
+        let (mut snapshots, mut nested) = (vec![outer], BTreeSet::new());
+        while let Some(path) = pending.pop_front() {
+            if let Some(checkout) = checkout_to_enter(&place, &path)
+                && nested.insert(place.prefix(&path))
+                && nested.len() <= MAX_NESTED_CHECKOUTS
+            {
+                let name = snapshots.len().to_string();
+                let mut snapshot = Snapshot::blank(&place, &checkout, Path::new(""), name).await?;
+                snapshot.borrow_index(&place, &checkout).await?;
+                pending.extend(snapshot.record(&place).await?);
+                snapshots.push(snapshot);
+            }
+        }
+        Ok(Some(Baseline { place, snapshots, nested }))
+    }
+
+    pub(super) async fn compare(&self) -> Result<Findings> {
+        let (mut comparisons, mut checkouts, mut pending) = (vec![], vec![], VecDeque::new());
+        for snapshot in &self.snapshots {
+            if snapshot.prefix.0.is_empty() || Checkout::at(&snapshot.top(&self.place)).is_some() {
+                let (comparison, nested) = snapshot.compare(&self.place).await?;
+                comparisons.extend(comparison);
+                pending.extend(nested);
+            } else {
+                // Its objects went with it.
+                checkouts.push((snapshot.prefix.clone(), ChangeStatus::Deleted));
+            }
+        }
+        let (mut scratch, mut place, mut new_checkouts) = (None, self.place.clone(), Vec::new());
+        while let Some(path) = pending.pop_front() {
+            let prefix = place.prefix(&path);
+            let is_new = !self.nested.contains(&prefix);
+            let Some(checkout) = checkout_to_enter(&place, &path).filter(|_| is_new) else {
+                continue;
+            };
+            new_checkouts.push(prefix.clone());
+            if new_checkouts.len() > MAX_NESTED_CHECKOUTS {
+                checkouts.push((prefix, ChangeStatus::Added));
+                continue;
+            }
+            if scratch.is_none() {
+                place.folder = scratch.insert(TempDir::new_in(&place.folder)?).path().to_owned();
+            }
+            let name = new_checkouts.len().to_string();
+            let mut snapshot = Snapshot::blank(&place, &checkout, Path::new(""), name).await?;
+            snapshot.seal(&place).await?;
+            let (comparison, nested) = snapshot.compare(&place).await?;
+            comparisons.extend(comparison);
+            pending.extend(nested);
+        }
+        Ok(Findings { comparisons, checkouts, new_checkouts, _scratch: scratch })
     }
 }
 
-/// A linked worktree is leased apart from the directory around it, so what happens there is another run's doing.
-fn own_checkout(top: &Path) -> Option<Checkout> {
-    Checkout::at(top).filter(|checkout| checkout.top == top && !checkout.is_linked())
+fn checkout_to_enter(place: &Place, top: &Path) -> Option<Checkout> {
+    Checkout::nested_at(top).filter(|_| !place.guard.hidden_in(&place.top).has(top))
 }

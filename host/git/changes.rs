@@ -1,13 +1,18 @@
 //! What a run changed, as callers see it.
 
-use anyhow::{Context, Result};
+use std::path::PathBuf;
+
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::command::records;
+use super::command::Git;
+use super::diff::Diff;
+use super::files::GitPath;
 
 const MAX_LISTED_FILES: usize = 50;
 const MAX_DIFF_BYTES: usize = 8 << 20;
 const CUT_NOTICE: &str = "[The diff is cut here, at its limit of 8 MiB.]\n";
+const BINARY_NOTICE: &[u8] = b"\nBinary files ";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,7 +20,14 @@ pub struct Changes {
     /// The first of the `total` changed files.
     pub files: Vec<FileChange>,
     pub total: usize,
+    /// All of them, under their old names too. Only the process that measured has these.
+    #[serde(skip)]
+    pub paths: Vec<PathBuf>,
+    /// For `git apply`. Files that are not UTF-8 text come last, in git's binary form.
     pub diff: String,
+    /// A limit was reached, so applying `diff` would not make the same files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub diff_is_partial: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,69 +52,85 @@ pub enum ChangeStatus {
     Renamed,
 }
 
+/// Adds up the changes of several checkouts.
+#[derive(Default)]
+pub(super) struct Tally {
+    changes: Changes,
+    /// The end of the diff, which a reader can skip.
+    binary: String,
+}
+
 impl Changes {
-    /// Reads the output of `-z --raw --numstat`: every file's status, then every file's counts in the same order.
-    pub(super) fn add_listing(&mut self, listing: &[u8], prefix: &str) -> Result<()> {
-        let mut fields = records(listing).map(String::from_utf8_lossy).peekable();
-        let first_new = self.files.len();
-        while let Some(header) = fields.next_if(|field| field.starts_with(':')) {
-            let status = match header.rsplit(' ').next().and_then(|code| code.chars().next()) {
-                Some('A') => ChangeStatus::Added,
-                Some('D') => ChangeStatus::Deleted,
-                Some('R') => ChangeStatus::Renamed,
-                _ => ChangeStatus::Modified,
-            };
-            let mut path = || {
-                fields.next().map(|path| format!("{prefix}{path}")).context("git left out a path")
-            };
-            let previous_path = (status == ChangeStatus::Renamed).then(&mut path).transpose()?;
-            self.add(FileChange {
-                path: path()?,
-                status,
-                additions: 0,
-                deletions: 0,
-                previous_path,
+    /// Between two trees or commits, by their ids. Other names mean nothing where the binary patches are made.
+    pub async fn between(git: &Git, old: &str, new: &str) -> Result<Changes> {
+        let git = git.clone().setting("core.quotePath", "false");
+        let diff = Diff { git, old: old.into(), new: Some(new.into()), prefix: GitPath::default() };
+        let mut tally = Tally::default();
+        tally.add(&diff, |_| true).await?;
+        Ok(tally.finish())
+    }
+}
+
+impl Tally {
+    /// `has_content` is false for a file that is only described in the trees.
+    pub async fn add(&mut self, diff: &Diff, has_content: impl Fn(&GitPath) -> bool) -> Result<()> {
+        let (mut unreadable, mut outlines) = (Vec::new(), String::new());
+        let files = diff.patches(self.room()).await?;
+        let is_cut = files.iter().map(|(_, part)| part.len()).sum::<usize>() > self.room();
+        for (file, part) in files {
+            let name = |path: &GitPath| path.under(&diff.prefix).text();
+            self.list(FileChange {
+                path: name(&file.path),
+                status: file.status,
+                additions: file.additions,
+                deletions: file.deletions,
+                previous_path: file.previous_path.as_ref().map(name),
             });
-        }
-        for file in &mut self.files[first_new..] {
-            let counts = fields.next().context("git left out a file's line counts")?;
-            // A binary file has `-` for both.
-            let mut numbers = counts.split('\t').map(|number| number.parse().unwrap_or(0));
-            file.additions = numbers.next().unwrap_or(0);
-            file.deletions = numbers.next().unwrap_or(0);
-            if file.previous_path.is_some() {
-                fields.nth(1);
+            self.changes.paths.extend(file.paths().map(|path| path.under(&diff.prefix).path()));
+            let is_binary = memchr::memmem::find(&part, BINARY_NOTICE).is_some();
+            let is_described = !file.paths().all(&has_content);
+            self.changes.diff_is_partial |= is_described;
+            if is_cut || is_described || !is_binary && str::from_utf8(&part).is_ok() {
+                self.changes.diff.push_str(&String::from_utf8_lossy(&part));
+            } else {
+                unreadable.extend(file.paths().cloned());
+                outlines.push_str(&String::from_utf8_lossy(&part));
             }
         }
+        let exact = diff.binary_patch(&unreadable, self.room()).await?;
+        let exact = exact.and_then(|patch| String::from_utf8(patch).ok());
+        self.changes.diff_is_partial |= exact.is_none();
+        self.binary.push_str(&exact.unwrap_or(outlines));
         Ok(())
     }
 
-    pub(super) fn add_checkout(&mut self, path: String, status: ChangeStatus) {
-        self.add(FileChange { path, status, additions: 0, deletions: 0, previous_path: None });
+    pub fn add_checkout(&mut self, path: String, status: ChangeStatus) {
+        self.changes.diff_is_partial = true;
+        self.changes.paths.push(path.clone().into());
+        self.list(FileChange { path, status, additions: 0, deletions: 0, previous_path: None });
     }
 
-    pub(super) fn room_in_diff(&self) -> usize {
-        MAX_DIFF_BYTES - self.diff.len()
-    }
-
-    pub(super) fn add_patch(&mut self, patch: &[u8]) {
-        // A line of a patch never starts as the notice does.
-        if self.diff.strip_suffix(CUT_NOTICE).is_some_and(|before| before.ends_with('\n')) {
-            return;
+    pub fn finish(self) -> Changes {
+        let Tally { mut changes, binary } = self;
+        changes.diff.push_str(&binary);
+        if changes.diff.len() > MAX_DIFF_BYTES {
+            let room = &changes.diff.as_bytes()[..MAX_DIFF_BYTES - CUT_NOTICE.len()];
+            let whole_lines = memchr::memrchr(b'\n', room).map_or(0, |end| end + 1);
+            changes.diff.truncate(whole_lines);
+            changes.diff.push_str(CUT_NOTICE);
+            changes.diff_is_partial = true;
         }
-        self.diff.push_str(&String::from_utf8_lossy(patch));
-        if self.diff.len() > MAX_DIFF_BYTES {
-            let room = &self.diff.as_bytes()[..MAX_DIFF_BYTES - CUT_NOTICE.len()];
-            self.diff
-                .truncate(room.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
-            self.diff.push_str(CUT_NOTICE);
-        }
+        changes
     }
 
-    fn add(&mut self, file: FileChange) {
-        self.total += 1;
-        if self.files.len() < MAX_LISTED_FILES {
-            self.files.push(file);
+    fn room(&self) -> usize {
+        MAX_DIFF_BYTES.saturating_sub(self.changes.diff.len() + self.binary.len())
+    }
+
+    fn list(&mut self, file: FileChange) {
+        self.changes.total += 1;
+        if self.changes.files.len() < MAX_LISTED_FILES {
+            self.changes.files.push(file);
         }
     }
 }

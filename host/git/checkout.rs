@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::command::path_from;
+use super::command::{Git, path_from};
 
 /// Above the longest path that a system allows.
 const MAX_POINTER_BYTES: u64 = 64 << 10;
 
 /// Every path has its links resolved.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Checkout {
     pub top: PathBuf,
     /// Holds this checkout's `HEAD` and index.
@@ -32,13 +32,32 @@ impl Checkout {
         let dot_git = top.join(".git");
         let git_dir =
             if dot_git.is_dir() { dot_git } else { top.join(pointer(&dot_git, "gitdir: ")?) };
-        let common_dir = git_dir.join(pointer(&git_dir.join("commondir"), "").unwrap_or_default());
+        // A sandbox points `commondir` elsewhere for a while, so only its presence counts.
+        let common_dir = if git_dir.join("commondir").is_file() {
+            git_dir.join("../..")
+        } else {
+            git_dir.clone()
+        };
         if !git_dir.join("HEAD").is_file() || !common_dir.join("objects").is_dir() {
             return None;
         }
         let [top, git_dir, common_dir] =
             [top, &git_dir, &common_dir].map(|path| dunce::canonicalize(path).ok());
         Some(Checkout { top: top?, git_dir: git_dir?, common_dir: common_dir? })
+    }
+
+    /// The checkout at `top`, unless that is a linked worktree, which is leased apart from the directory around it.
+    pub fn nested_at(top: &Path) -> Option<Checkout> {
+        Checkout::at(top).filter(|checkout| checkout.top == top && !checkout.is_linked())
+    }
+
+    /// Git for the files of this checkout, wherever its configuration says that they are.
+    pub fn git(&self) -> Git {
+        Git::at(&self.top)
+            .variable("GIT_DIR", &self.git_dir)
+            .variable("GIT_COMMON_DIR", &self.common_dir)
+            .variable("GIT_WORK_TREE", &self.top)
+            .offline()
     }
 
     /// Whether the repository knows this as a worktree of its own. Anyone can write a `.git` file that says so.

@@ -1,14 +1,17 @@
 //! Runs `git`, bounded in time and output, and never asking anything.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
+
+use super::filters;
+use crate::process::variables;
 
 /// Enough to check out a very large repository on a slow disk.
 pub const TIMEOUT: Duration = Duration::from_secs(300);
@@ -18,16 +21,27 @@ const MAX_STDERR_BYTES: u64 = 2 << 10;
 /// Git for Windows understands this name too.
 pub const NOWHERE: &str = "/dev/null";
 /// The beginnings of the `GIT_` variables that describe the user's set-up. Others could redirect a command.
-const KEPT_VARIABLES: &[&str] =
-    &["GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_LFS_", "GIT_SSH", "GIT_SSL_"];
-const FIXED_VARIABLES: &[(&str, &str)] = &[
-    ("GIT_OPTIONAL_LOCKS", "0"),
-    ("GIT_TERMINAL_PROMPT", "0"),
-    ("GIT_ASKPASS", ""),
-    ("GCM_INTERACTIVE", "never"),
-    ("SSH_ASKPASS", "false"),
-    ("SSH_ASKPASS_REQUIRE", "force"),
+const KEPT_VARIABLES: &[&str] = &[
+    "GIT_AUTHOR_EMAIL",
+    "GIT_AUTHOR_NAME",
+    "GIT_COMMITTER_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM",
+    "GIT_CONFIG_COUNT",
+    "GIT_CONFIG_KEY_",
+    "GIT_CONFIG_VALUE_",
+    "GIT_EXEC_PATH",
+    "GIT_LFS_",
+    "GIT_SSH",
+    "GIT_SSL_",
 ];
+/// They lock what the whole repository needs, and run no filter. Git removes its locks unless it is killed.
+const LOCKING_COMMANDS: &[&str] = &["branch", "symbolic-ref", "update-ref", "worktree"];
+
+/// Found once, as the runtime's thread waits while a new process tries each folder of the `PATH`.
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| which::which("git").unwrap_or("git".into()));
 
 /// A directory to run `git` in, with the options and variables that every command there gets.
 #[derive(Clone, Debug)]
@@ -42,6 +56,13 @@ pub struct Call {
     input: Vec<u8>,
 }
 
+/// A running git. If it is dropped before it has ended, its filters are killed with it.
+struct Running {
+    child: Child,
+    #[cfg_attr(not(unix), expect(dead_code))]
+    holds_locks: bool,
+}
+
 struct Finished {
     stdout: Vec<u8>,
     stderr: Vec<u8>,
@@ -53,6 +74,10 @@ impl Git {
     pub fn at(directory: &Path) -> Git {
         Git { options: vec!["-C".into(), directory.into()], variables: Vec::new() }
             .setting("core.hooksPath", NOWHERE)
+            // Hooks that the configuration names pay no heed to that.
+            .setting("hook.post-checkout.enabled", "false")
+            .setting("hook.post-index-change.enabled", "false")
+            .setting("hook.reference-transaction.enabled", "false")
             .setting("core.fsmonitor", "")
     }
 
@@ -61,9 +86,19 @@ impl Git {
         self
     }
 
+    pub fn settings(self, settings: &[(String, String)]) -> Git {
+        settings.iter().fold(self, |git, (key, value)| git.setting(key, value))
+    }
+
     pub fn variable(mut self, name: &'static str, value: impl AsRef<OsStr>) -> Git {
         self.variables.push((name, value.as_ref().to_owned()));
         self
+    }
+
+    /// The key and the value of each setting that was given, the one that wins last.
+    pub(super) fn given_settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        let given = self.options.as_chunks().0.iter().filter(|[option, _]| option == "-c");
+        given.filter_map(|[_, setting]| setting.to_str()?.split_once('='))
     }
 
     /// A partial clone fetches what it lacks, with a program that its configuration names.
@@ -71,28 +106,13 @@ impl Git {
         self.variable("GIT_ALLOW_PROTOCOL", "none")
     }
 
-    /// Undoes the repository's own filter settings. The user's stay, so that large-file storage works.
-    pub async fn without_repository_filters(mut self) -> Result<Git> {
-        let pattern = r"^(filter|lfs\.extension|lfs\.customtransfer)\.";
-        let call = self.call("config", &["-z", "--show-scope", "--get-regexp", pattern]);
-        let listing = String::from_utf8(call.answer().await?.unwrap_or_default())
-            .context("a filter in the git configuration is not UTF-8; remove it")?;
-        let fields: Vec<&str> = listing.split('\0').collect();
-        let mut trusted = BTreeMap::new();
-        for [scope, entry] in fields.as_chunks().0 {
-            let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-            if matches!(*scope, "local" | "worktree") {
-                ensure!(!key.contains('='), "cannot turn off the git setting {key:?}; remove it");
-                self = self.setting(key, trusted.get(key).copied().unwrap_or_default());
-            } else {
-                trusted.insert(key, value);
-            }
-        }
-        Ok(self)
+    /// For messages that are read. `LC_ALL` would also change how filters treat text.
+    pub fn in_english(self) -> Git {
+        self.variable("LANGUAGE", "C")
     }
 
     pub fn call(&self, name: &'static str, arguments: &[&str]) -> Call {
-        let mut command = Command::new("git");
+        let mut command = Command::new(&*PROGRAM);
         for (variable, _) in std::env::vars_os() {
             let text = variable.to_string_lossy();
             if text.starts_with("GIT_") && !KEPT_VARIABLES.iter().any(|kept| text.starts_with(kept))
@@ -100,9 +120,12 @@ impl Git {
                 command.env_remove(&variable);
             }
         }
-        command.envs(FIXED_VARIABLES.iter().copied()).envs(self.variables.iter().cloned());
-        command.args(&self.options).arg(name).args(arguments).kill_on_drop(true);
+        variables::clean(command.as_std_mut());
+        command.env("GIT_OPTIONAL_LOCKS", "0").envs(self.variables.iter().cloned());
+        command.args(&self.options).arg(name).args(arguments).kill_on_drop(cfg!(not(unix)));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        #[cfg(unix)]
+        command.process_group(0);
         Call { command, name, input: Vec::new() }
     }
 }
@@ -124,7 +147,7 @@ impl Call {
 
     /// The output as text, without its last line break.
     pub async fn text(self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.output().await?).trim_end().to_owned())
+        Ok(line(&self.output().await?))
     }
 
     /// The output of a command that says "no" or "not found" with exit status 1.
@@ -135,6 +158,20 @@ impl Call {
         (!declined).then(|| finished.complete_output(name)).transpose()
     }
 
+    /// The exit code, the output and the errors of a command whose failure says something too.
+    pub async fn status_and_output(self) -> Result<(i32, Vec<u8>, String)> {
+        let name = self.name;
+        let Finished { stdout, stderr, status } = self.finish(MAX_OUTPUT_BYTES).await?;
+        let code = status.and_then(|status| status.code());
+        let code = code.with_context(|| format!("git {name} was killed"))?;
+        Ok((code, stdout, String::from_utf8_lossy(&stderr).trim().to_owned()))
+    }
+
+    /// For a conversation with git. Its three streams are pipes.
+    pub fn into_command(self) -> Command {
+        self.command
+    }
+
     /// The whole output, or its first `limit + 1` bytes.
     pub async fn beginning(self, limit: usize) -> Result<Vec<u8>> {
         let name = self.name;
@@ -143,8 +180,12 @@ impl Call {
     }
 
     async fn finish(mut self, limit: usize) -> Result<Finished> {
-        let mut child =
-            self.command.spawn().context("cannot run git; install it and put it on the PATH")?;
+        let spawned = self.command.spawn();
+        let mut running = Running {
+            child: spawned.context("cannot run git; install it and put it on the PATH")?,
+            holds_locks: LOCKING_COMMANDS.contains(&self.name),
+        };
+        let child = &mut running.child;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((mut stdin, stdout), mut stderr) = pipes.context("git has no pipes")?;
         let write = async move {
@@ -174,6 +215,20 @@ impl Call {
     }
 }
 
+impl Drop for Running {
+    fn drop(&mut self) {
+        // There is an id only until the child is reaped, so the group is still its own.
+        #[cfg(unix)]
+        if let Some(group) =
+            self.child.id().and_then(|id| rustix::process::Pid::from_raw(id as i32))
+        {
+            use rustix::process::Signal;
+            let signal = if self.holds_locks { Signal::TERM } else { Signal::KILL };
+            rustix::process::kill_process_group(group, signal).ok();
+        }
+    }
+}
+
 impl Finished {
     fn complete_output(self, name: &str) -> Result<Vec<u8>> {
         let status = self
@@ -182,10 +237,25 @@ impl Finished {
         ensure!(
             status.success(),
             "git {name} failed ({status}): {}",
-            String::from_utf8_lossy(&self.stderr).trim()
+            filters::without_confinement(String::from_utf8_lossy(&self.stderr).trim())
         );
         Ok(self.stdout)
     }
+}
+
+pub async fn commit_of(git: &Git, revision: &str) -> Result<Option<String>> {
+    let call = git.call(
+        "rev-parse",
+        &["--verify", "--quiet", "--end-of-options", &format!("{revision}^{{commit}}")],
+    );
+    let id = call.answer().await?.map(|output| line(&output));
+    // `^main` verifies too, as an exclusion.
+    Ok(id.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())))
+}
+
+/// An output as text, without its last line break.
+pub fn line(output: &[u8]) -> String {
+    String::from_utf8_lossy(output).trim_end().to_owned()
 }
 
 /// The records of an output made with `-z`.

@@ -1,136 +1,154 @@
-//! A temporary git directory for a checkout's files.
+//! A git directory of the bridge's own for a checkout's files.
 //!
 //! It borrows the checkout's objects and has its own index and configuration. So nothing is added to the user's
-//! repository, and nothing that an agent writes into that repository's configuration is ever read.
+//! repository, and nothing that an agent later writes into that repository's configuration is ever read.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::checkout::Checkout;
-use super::command::{Git, NOWHERE, records};
+use super::command::{Git, NOWHERE, line, path_from};
+use super::files::copy_if_present;
+use super::filters;
+use super::guard::Guard;
 
-/// The settings that say how to read the files. None of them names a program.
-const BORROWED_SETTINGS: &str = "^(extensions\\.objectformat|core\\.(autocrlf|checkstat|eol|excludesfile|filemode|\
-                                 ignorecase|longpaths|precomposeunicode|sparsecheckout|symlinks|trustctime))$";
-/// Nothing here has to survive a crash or stay small for long.
+/// The settings that say how to read the files. Only the filters name programs.
+const BORROWED_SETTINGS: &str = "^filter\\.|^(extensions\\.objectformat|core\\.(attributesfile|autocrlf|checkstat|eol|\
+                                 excludesfile|filemode|ignorecase|longpaths|precomposeunicode|sparsecheckout|\
+                                 symlinks|trustctime))$";
+/// Nothing here has to survive a loss of power or stay small for long.
 const OWN_SETTINGS: &str = "[core]\nrepositoryFormatVersion = 1\nsafecrlf = false\nquotePath = false\n\
                             fsync = none\ncompression = 1\n[index]\nskipHash = true\n";
-/// These outrank `.gitattributes`. A file that is not in its declared encoding would stop git.
-const OWN_ATTRIBUTES: &str = "* !filter !working-tree-encoding\n";
+/// These outrank `.gitattributes`.
+const NO_CONVERSION: &str = "\n* !filter !working-tree-encoding\n";
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Shadow {
-    pub git: Git,
-    directory: Scratch,
-    names_given: AtomicU64,
+    /// Its folder, in that of the baseline.
+    name: String,
+    settings: Vec<(String, String)>,
+    /// These make a filter's failure git's. Without them, git takes a file as it is.
+    requirements: Vec<(String, String)>,
 }
 
-/// A directory that is removed when dropped, off the runtime's thread, as that can take long.
+/// A copy of an index, which goes when this is dropped.
 #[derive(Debug)]
-struct Scratch {
-    path: PathBuf,
-    remover: Option<TempDir>,
+pub struct Fork {
+    pub git: Git,
+    _folder: TempDir,
 }
 
 impl Shadow {
-    pub async fn new(checkout: &Checkout, scratch_parent: &Path) -> Result<Shadow> {
-        let settings =
-            Git::at(&checkout.top).call("config", &["-z", "--get-regexp", BORROWED_SETTINGS]);
-        let settings = settings.answer().await?.unwrap_or_default();
-        let directory = Scratch::new(scratch_parent)
-            .with_context(|| format!("cannot make a directory in {}", scratch_parent.display()))?;
-        let root = &directory.path;
-        let mut git = Git::at(&checkout.top)
-            .variable("GIT_DIR", root)
-            .variable("GIT_WORK_TREE", &checkout.top)
-            .variable("GIT_CONFIG_GLOBAL", NOWHERE)
-            .variable("GIT_CONFIG_NOSYSTEM", "1");
-        let mut config = OWN_SETTINGS.to_owned();
-        for setting in records(&settings).map(String::from_utf8_lossy) {
-            match setting.split_once('\n').unwrap_or((&setting, "true")) {
-                ("extensions.objectformat", "sha256") => {
-                    config.push_str("[extensions]\nobjectFormat = sha256\n")
-                }
-                (key, value) => git = git.setting(key, value),
+    pub async fn create(
+        checkout: &Checkout,
+        parent: &Path,
+        name: String,
+        guard: &Guard,
+    ) -> Result<Shadow> {
+        let mut shadow = Shadow { name, settings: Vec::new(), requirements: Vec::new() };
+        let mut object_format = String::new();
+        for setting in checkout.git().configuration(BORROWED_SETTINGS).await? {
+            if setting.key == "extensions.objectformat" {
+                object_format = setting.value;
+            } else if !setting.key.starts_with("filter.") {
+                shadow.settings.push((setting.key, setting.value));
+            } else if let Some(value) = filters::confined(&setting, guard) {
+                let is_requirement = setting.key.ends_with(".required");
+                let list =
+                    if is_requirement { &mut shadow.requirements } else { &mut shadow.settings };
+                list.push((setting.key, value));
             }
         }
-        for folder in ["objects/info", "refs", "info"] {
-            fs::create_dir_all(root.join(folder))?;
-        }
-        fs::write(root.join("HEAD"), "ref: refs/heads/none\n")?;
-        fs::write(root.join("config"), config)?;
-        fs::write(root.join("info/attributes"), OWN_ATTRIBUTES)?;
-        fs::write(
-            root.join("objects/info/alternates"),
-            quoted(&checkout.common_dir.join("objects")),
-        )?;
-        copy_if_present(&checkout.common_dir.join("info/exclude"), &root.join("info/exclude"))?;
-        Ok(Shadow { git, directory, names_given: AtomicU64::new(0) })
-    }
-
-    pub fn index(&self) -> PathBuf {
-        self.directory.path.join("index")
-    }
-
-    /// A path for a file that lasts as long as this directory.
-    pub fn fresh_path(&self) -> PathBuf {
-        self.directory
-            .path
-            .join(format!("file-{}", self.names_given.fetch_add(1, Ordering::Relaxed)))
-    }
-
-    /// Copies the checkout's index, which spares reading the files that it knows to be unchanged.
-    pub async fn borrow_index(&self, checkout: &Checkout, destination: PathBuf) -> Result<()> {
-        let (git_dir, root) = (checkout.git_dir.clone(), self.directory.path.clone());
-        let copy = move || {
-            copy_if_present(&git_dir.join("index"), &destination)?;
-            // A split index keeps most of its entries in one of these.
-            for entry in git_dir.read_dir().into_iter().flatten() {
-                let name = entry?.file_name();
-                if name.as_encoded_bytes().starts_with(b"sharedindex.")
-                    && !root.join(&name).exists()
-                {
-                    copy_if_present(&git_dir.join(&name), &root.join(&name))?;
-                }
-            }
-            io::Result::Ok(())
+        let root = shadow.root(parent);
+        let write = || {
+            initialise(&root, &checkout.common_dir.join("objects"), &object_format)?;
+            ["info/exclude", "info/attributes"].into_iter().try_for_each(|name| {
+                copy_if_present(&checkout.common_dir.join(name), &root.join(name))
+            })
         };
-        tokio::task::spawn_blocking(copy).await?.context("cannot copy git's index")
+        write().with_context(|| format!("cannot write in {}", root.display()))?;
+        Ok(shadow)
     }
 
-    /// Git with an index of its own, which starts as a copy of this directory's.
-    pub async fn fork(&self) -> Result<Git> {
-        let (source, destination) = (self.index(), self.fresh_path());
-        let git = self.git.clone().variable("GIT_INDEX_FILE", &destination);
-        tokio::task::spawn_blocking(move || copy_if_present(&source, &destination)).await??;
-        Ok(git)
+    pub fn root(&self, parent: &Path) -> PathBuf {
+        parent.join(&self.name)
+    }
+
+    pub fn git(&self, parent: &Path, top: &Path) -> Git {
+        Git::at(top)
+            .variable("GIT_DIR", self.root(parent))
+            .variable("GIT_WORK_TREE", top)
+            .variable("GIT_CONFIG_GLOBAL", NOWHERE)
+            .variable("GIT_CONFIG_NOSYSTEM", "1")
+            .settings(&self.settings)
+    }
+
+    /// For writing files, where a failed filter must not leave them in their stored form.
+    pub fn strict_git(&self, parent: &Path, top: &Path) -> Git {
+        self.git(parent, top).settings(&self.requirements)
+    }
+
+    /// From now on, files are read as they are. One that is not in its declared encoding stops git otherwise.
+    pub fn stop_converting(&self, parent: &Path) -> io::Result<()> {
+        let mut file = crate::private::append(&self.root(parent).join("info/attributes"))?;
+        io::Write::write_all(&mut file, NO_CONVERSION.as_bytes())
     }
 }
 
-impl Scratch {
-    fn new(parent: &Path) -> io::Result<Scratch> {
-        fs::create_dir_all(parent)?;
-        let mut builder = tempfile::Builder::new();
-        // It will hold copies of the user's files.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let directory = builder.prefix("changes-").tempdir_in(parent)?;
-        Ok(Scratch { path: directory.path().to_owned(), remover: Some(directory) })
+impl Fork {
+    /// `git` with an index of its own, in a folder under `parent`. It starts as a copy of the one in `git_dir`.
+    pub async fn new(git: &Git, git_dir: &Path, parent: &Path) -> Result<Fork> {
+        let folder = TempDir::new_in(parent);
+        let folder = folder.with_context(|| format!("cannot write in {}", parent.display()))?;
+        copy_index(git_dir, folder.path()).await?;
+        let git = git.clone().variable("GIT_INDEX_FILE", folder.path().join("index"));
+        Ok(Fork { git: git.setting("core.splitIndex", "false"), _folder: folder })
     }
 }
 
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let remover = self.remover.take();
-            runtime.spawn_blocking(move || drop(remover));
+/// `git` with the same objects and index, in the empty `folder`. Only `info/attributes` outranks a `.gitattributes`.
+pub async fn seeing_only_binary(git: &Git, folder: &Path) -> Result<Git> {
+    let options = ["--show-object-format", "--path-format=absolute", "--git-path", "objects"];
+    let answer = git.call("rev-parse", &options).output().await?;
+    let end = memchr::memchr(b'\n', &answer).context("git named no object format")?;
+    let (object_format, objects) = (line(&answer[..end]), answer[end..].trim_ascii());
+    initialise(folder, &path_from(objects), &object_format)?;
+    fs::write(folder.join("info/attributes"), "* -diff !filter\n")?;
+    let git = git.clone().variable("GIT_DIR", folder).variable("GIT_COMMON_DIR", folder);
+    Ok(git.offline().setting("core.quotePath", "true"))
+}
+
+fn initialise(root: &Path, borrowed_objects: &Path, object_format: &str) -> io::Result<()> {
+    for folder in ["objects/info", "refs", "info"] {
+        fs::create_dir_all(root.join(folder))?;
+    }
+    let format =
+        if object_format == "sha256" { "[extensions]\nobjectFormat = sha256\n" } else { "" };
+    fs::write(root.join("HEAD"), "ref: refs/heads/none\n")?;
+    fs::write(root.join("config"), format!("{OWN_SETTINGS}{format}"))?;
+    fs::write(root.join("objects/info/alternates"), quoted(borrowed_objects))
+}
+
+/// Starting from the checkout's index spares reading the files that it knows to be unchanged.
+pub async fn copy_index(git_dir: &Path, destination: &Path) -> Result<()> {
+    let (git_dir, destination) = (git_dir.to_owned(), destination.to_owned());
+    let copy = move || {
+        copy_if_present(&git_dir.join("index"), &destination.join("index"))?;
+        // A split index keeps most of its entries in one of these.
+        for entry in git_dir.read_dir().into_iter().flatten() {
+            let name = entry?.file_name();
+            if name.as_encoded_bytes().starts_with(b"sharedindex.") {
+                copy_if_present(&git_dir.join(&name), &destination.join(&name))?;
+            }
         }
-    }
+        io::Result::Ok(())
+    };
+    tokio::task::spawn_blocking(copy).await?.context("cannot copy git's index")
 }
 
 /// A path as git reads it from a line of text.
@@ -144,14 +162,4 @@ fn quoted(path: &Path) -> Vec<u8> {
     }
     line.extend(b"\"\n");
     line
-}
-
-/// Keeps the time of modification: git rereads the files that are as new as the index, as their times prove nothing.
-fn copy_if_present(source: &Path, destination: &Path) -> io::Result<()> {
-    if !source.is_file() {
-        return Ok(());
-    }
-    let (mut source, mut destination) = (File::open(source)?, File::create(destination)?);
-    io::copy(&mut source, &mut destination)?;
-    destination.set_modified(source.metadata()?.modified()?)
 }

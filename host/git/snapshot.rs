@@ -1,17 +1,20 @@
 //! The files of one checkout at a moment, as a tree in a [`Shadow`], and what differs from it later.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use super::changes::Changes;
+use super::byproducts::Byproducts;
 use super::checkout::Checkout;
-use super::command::{Git, path_from, records, split_entry};
-use super::shadow::Shadow;
+use super::command::{Git, records};
+use super::diff::Diff;
+use super::files::{GitPath, Stamp, is_readable, nanoseconds};
+use super::guard::Guard;
+use super::index::{Index, Survey, can_hold};
+use super::shadow::{Fork, Shadow, copy_index};
 
 /// A larger file is compared by its size and time, and shown as binary.
 pub const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -22,38 +25,46 @@ const MAX_STORED_FILES: usize = 10_000;
 /// More files than this go into one pack, which is far quicker to write and to remove.
 const MAX_LOOSE_FILES: usize = 100;
 
-/// A path from the top of the checkout, as git writes it.
-type GitPath = Vec<u8>;
+/// What the snapshots of one baseline share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Place {
+    /// Of the outermost checkout.
+    pub top: PathBuf,
+    pub guard: Guard,
+    pub byproducts_file: PathBuf,
+    /// Holds the shadows.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Snapshot {
-    pub checkout: Checkout,
+    /// The way to this checkout from the outermost: empty, or ending in `/`.
+    pub prefix: GitPath,
+    /// The only folder of this checkout that is looked at.
+    directory: GitPath,
     shadow: Shadow,
-    /// The arguments that confine a command to the run's directory.
-    scope: Vec<OsString>,
-    tree: String,
+    pub tree: String,
     /// The files for which the tree holds only a description.
     stand_ins: BTreeMap<GitPath, Stamp>,
     /// The user's index as it was copied.
     index_stamp: Option<Stamp>,
     /// The files and whole directories that git ignored.
-    ignored: BTreeSet<PathBuf>,
-    taken: SystemTime,
+    pub ignored: BTreeSet<GitPath>,
+    taken: i64,
+    /// Known only to the process that took it.
+    #[serde(skip)]
+    pub untracked: BTreeSet<GitPath>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Stamp {
-    length: u64,
-    modified: Option<SystemTime>,
-}
-
-/// Where the files may differ from an index.
-#[derive(Default)]
-struct Survey {
-    present: BTreeSet<GitPath>,
-    gone: Vec<GitPath>,
-    /// The tops of untracked checkouts, which git does not enter.
-    nested: Vec<PathBuf>,
+/// A snapshot beside the files as they are now.
+pub struct Comparison {
+    pub diff: Diff,
+    /// The files that one of the two sides only describes.
+    pub stand_ins: BTreeSet<GitPath>,
+    _fork: Fork,
 }
 
 /// How to bring an index up to date.
@@ -64,256 +75,221 @@ struct Update {
     remove: Vec<GitPath>,
 }
 
+impl Place {
+    /// What goes before the paths of the checkout at `top`.
+    pub fn prefix(&self, top: &Path) -> GitPath {
+        let names = top.iter().skip(self.top.iter().count());
+        GitPath(names.flat_map(|name| [name.as_encoded_bytes(), b"/"].concat()).collect())
+    }
+}
+
 impl Snapshot {
     /// A checkout with no files yet, looking only at `directory` in it, which is relative.
     pub async fn blank(
-        checkout: Checkout,
+        place: &Place,
+        checkout: &Checkout,
         directory: &Path,
-        scratch_parent: &Path,
+        name: String,
     ) -> Result<Snapshot> {
-        let mut scope = vec![OsString::from("--")];
-        if directory != Path::new("") {
-            let mut pathspec = OsString::from(":(literal)");
-            pathspec.push(directory);
-            scope.push(pathspec);
-        }
-        let shadow = Shadow::new(&checkout, scratch_parent).await?;
         Ok(Snapshot {
-            checkout,
-            shadow,
-            scope,
+            prefix: place.prefix(&checkout.top),
+            directory: GitPath::of(directory),
+            shadow: Shadow::create(checkout, &place.folder, name, &place.guard).await?,
             tree: String::new(),
             stand_ins: BTreeMap::new(),
             index_stamp: None,
             ignored: BTreeSet::new(),
-            taken: SystemTime::now(),
+            taken: nanoseconds(SystemTime::now()),
+            untracked: BTreeSet::new(),
         })
     }
 
     /// Starts from what the user's index knows.
-    pub async fn borrow_index(&mut self) -> Result<()> {
-        self.index_stamp = self.current_index_stamp();
-        self.shadow.borrow_index(&self.checkout, self.shadow.index()).await
+    pub async fn borrow_index(&mut self, place: &Place, checkout: &Checkout) -> Result<()> {
+        self.index_stamp = Stamp::at(&checkout.git_dir.join("index"));
+        copy_index(&checkout.git_dir, &self.shadow.root(&place.folder)).await
     }
 
     /// Records the files as they are. Returns the tops of the checkouts inside, submodules included.
-    pub async fn record(&mut self) -> Result<Vec<PathBuf>> {
-        let (mut survey, submodules, conflicts, ignored) = tokio::try_join!(
-            self.survey(),
-            self.submodules(),
-            self.conflicts(),
-            self.list_ignored()
-        )?;
-        self.ignored = ignored;
-        survey.gone.extend(conflicts);
+    pub async fn record(&mut self, place: &Place) -> Result<Vec<PathBuf>> {
+        let (git, top, directory) = (self.git(place), self.top(place), self.directory.path());
+        let index = Index { git: &git, top: &top, directory: &directory };
+        let ((mut survey, oddities), ignored) =
+            tokio::try_join!(index.first_survey(), index.ignored())?;
+        // No tree can be written while there is a conflict, even outside the directory.
+        survey.gone.extend(oddities.conflicts);
+        let scope = top.join(&directory);
+        let submodules = oddities.submodules.into_iter().filter(|it| it.starts_with(&scope));
         let nested = survey.nested.drain(..).chain(submodules).collect();
-        let update = self.plan(survey).await?;
-        self.apply(&self.shadow.git, &update).await?;
+        self.untracked = survey.untracked.clone();
+        let update = self.plan(place, survey).await?;
+        self.apply(place, &git, &update).await?;
         self.stand_ins = update.stand_ins;
-        self.seal().await?;
+        self.ignored = ignored.into_iter().collect();
+        self.seal(place).await?;
         Ok(nested)
     }
 
     /// Makes what has been recorded, if anything, the state to compare with.
-    pub async fn seal(&mut self) -> Result<()> {
+    pub async fn seal(&mut self, place: &Place) -> Result<()> {
         // A partial clone lacks the files outside its sparse checkout.
-        self.tree = self.shadow.git.call("write-tree", &["--missing-ok"]).text().await?;
+        self.tree = self.git(place).call("write-tree", &["--missing-ok"]).text().await?;
         Ok(())
     }
 
-    /// Whether git ignores all that is in `directory`, which is relative.
-    pub async fn ignores(&self, directory: &Path) -> Result<bool> {
-        let call = self.shadow.git.call("check-ignore", &["--quiet", "--"]);
-        Ok(call.args([Path::new(".").join(directory)]).answer().await?.is_some())
+    /// Whether git ignores all that is in the directory.
+    pub async fn is_ignored(&self, place: &Place) -> Result<bool> {
+        if self.directory.0.is_empty() {
+            return Ok(false);
+        }
+        let call = self.git(place).call("check-ignore", &["--quiet", "--"]);
+        Ok(call.args([Path::new(".").join(self.directory.path())]).answer().await?.is_some())
     }
 
-    /// Adds what differs now, with `prefix` before each path. Returns the tops of the untracked checkouts inside.
-    pub async fn compare(&self, prefix: &str, changes: &mut Changes) -> Result<Vec<PathBuf>> {
-        let (mut survey, forced) = tokio::try_join!(self.survey(), self.tracked_though_ignored())?;
-        survey.present.extend(forced);
+    /// What differs now, if anything may, and the tops of the untracked checkouts inside.
+    pub async fn compare(&self, place: &Place) -> Result<(Option<Comparison>, Vec<PathBuf>)> {
+        let (git, top, directory) = (self.git(place), self.top(place), self.directory.path());
+        let index = Index { git: &git, top: &top, directory: &directory };
+        let (mut survey, forced) =
+            tokio::try_join!(index.survey(), self.tracked_though_ignored(place))?;
+        survey.untracked.retain(|path| !self.was_there_but_ignored(&top, path));
+        survey.changed.extend(forced);
         let nested = std::mem::take(&mut survey.nested);
-        let update = self.plan(survey).await?;
+        let update = self.plan(place, survey).await?;
         if update.store.is_empty() && update.stand_ins.is_empty() && update.remove.is_empty() {
-            return Ok(nested);
+            return Ok((None, nested));
         }
-        let git =
-            self.shadow.fork().await?.setting("core.bigFileThreshold", &MAX_FILE_BYTES.to_string());
-        self.apply(&git, &update).await?;
-        let diff = |format: &[&str]| {
-            git.call(
-                "diff-index",
-                &["--cached", "--find-renames", "--no-ext-diff", "--no-textconv"],
-            )
-            .args(format)
-            .args([&self.tree])
-            .args(&self.scope)
+        let git = git.setting("core.bigFileThreshold", &MAX_FILE_BYTES.to_string());
+        let fork = Fork::new(&git, &self.shadow.root(&place.folder), &place.folder).await?;
+        self.apply(place, &fork.git, &update).await?;
+        let (old, prefix) = (self.tree.clone(), self.prefix.clone());
+        let comparison = Comparison {
+            diff: Diff { git: fork.git.clone(), old, new: None, prefix },
+            stand_ins: update.stand_ins.into_keys().chain(self.stand_ins.keys().cloned()).collect(),
+            _fork: fork,
         };
-        let (old, new) = (format!("--src-prefix=a/{prefix}"), format!("--dst-prefix=b/{prefix}"));
-        let (listing, patch) = tokio::try_join!(
-            diff(&["-z", "--raw", "--numstat"]).output(),
-            diff(&["--patch", &old, &new]).beginning(changes.room_in_diff())
-        )?;
-        changes.add_listing(&listing, prefix)?;
-        changes.add_patch(&patch);
-        Ok(nested)
+        Ok((Some(comparison), nested))
     }
 
-    /// `git add` and `git status` would enter submodules, and run the filters configured there.
-    async fn survey(&self) -> Result<Survey> {
-        let git = &self.shadow.git;
-        let (tracked, untracked) = tokio::try_join!(
-            git.call("diff-files", &["-z", "--name-status", "--ignore-submodules=dirty"])
-                .args(&self.scope)
-                .output(),
-            git.call("ls-files", &["-z", "--others", "--exclude-standard"])
-                .args(&self.scope)
-                .output()
-        )?;
-        let mut survey = Survey::default();
-        for [status, path] in records(&tracked).collect::<Vec<_>>().as_chunks().0 {
-            match *status {
-                b"D" => survey.gone.push(path.to_vec()),
-                _ => drop(survey.present.insert(path.to_vec())),
-            }
+    /// What git ignores now. A file that was recorded is not among it, whatever `.gitignore` has become.
+    pub async fn ignored_now(&self, place: &Place) -> Result<Vec<GitPath>> {
+        let (git, top, directory) = (self.git(place), self.top(place), self.directory.path());
+        Index { git: &git, top: &top, directory: &directory }.ignored().await
+    }
+
+    pub fn has_content(&self, path: &GitPath) -> bool {
+        !self.stand_ins.contains_key(path)
+    }
+
+    /// Writes files as they were recorded.
+    pub async fn put_back(&self, place: &Place, paths: &[GitPath]) -> Result<()> {
+        if !paths.is_empty() {
+            let git = self.shadow.strict_git(&place.folder, &self.top(place));
+            let call = git.call("checkout-index", &["--force", "-z", "--stdin"]);
+            call.input(paths.join(&0)).output().await?;
         }
-        for path in records(&untracked) {
-            match path.strip_suffix(b"/") {
-                Some(directory) => survey.nested.push(self.checkout.top.join(path_from(directory))),
-                None if self.was_there_but_ignored(&path_from(path)) => {}
-                None => drop(survey.present.insert(path.to_vec())),
-            }
+        Ok(())
+    }
+
+    /// Writes files as they were recorded, each at its path under `folder`.
+    pub async fn copy_out(&self, place: &Place, paths: &[GitPath], folder: &Path) -> Result<()> {
+        if !paths.is_empty() {
+            crate::private::create_directory(folder)?;
+            let mut prefix = std::ffi::OsString::from("--prefix=");
+            prefix.push(folder.join(""));
+            let call = self.git(place).call("checkout-index", &["--force", "-z", "--stdin"]);
+            call.args([prefix]).input(paths.join(&0)).output().await?;
         }
-        Ok(survey)
+        Ok(())
+    }
+
+    pub fn top(&self, place: &Place) -> PathBuf {
+        place.top.components().chain(self.prefix.path().components()).collect()
+    }
+
+    fn git(&self, place: &Place) -> Git {
+        self.shadow.git(&place.folder, &self.top(place))
     }
 
     /// An edit to `.gitignore` brings old files into view, secrets among them, which are not the run's work.
-    fn was_there_but_ignored(&self, path: &Path) -> bool {
-        let modified = || self.checkout.top.join(path).symlink_metadata()?.modified();
-        path.ancestors().any(|ancestor| self.ignored.contains(ancestor))
-            && modified().is_ok_and(|time| time < self.taken)
-    }
-
-    async fn list_ignored(&self) -> Result<BTreeSet<PathBuf>> {
-        let call = self.shadow.git.call(
-            "ls-files",
-            &["-z", "--others", "--ignored", "--exclude-standard", "--directory"],
-        );
-        Ok(records(&call.args(&self.scope).output().await?).map(path_from).collect())
-    }
-
-    async fn submodules(&self) -> Result<Vec<PathBuf>> {
-        let index =
-            self.shadow.git.call("ls-files", &["-z", "--stage"]).args(&self.scope).output().await?;
-        let links =
-            records(&index).filter(|record| record.starts_with(b"160000")).filter_map(split_entry);
-        Ok(links.map(|(_, path)| self.checkout.top.join(path_from(path))).collect())
-    }
-
-    /// No tree can be written while there is a conflict, even outside the scope, where the survey does not look.
-    async fn conflicts(&self) -> Result<Vec<GitPath>> {
-        if self.scope == ["--"] {
-            return Ok(Vec::new());
-        }
-        let entries = self.shadow.git.call("ls-files", &["-z", "--unmerged"]).output().await?;
-        Ok(records(&entries).filter_map(split_entry).map(|(_, path)| path.to_vec()).collect())
+    fn was_there_but_ignored(&self, top: &Path, path: &GitPath) -> bool {
+        let folders = memchr::memchr_iter(b'/', &path.0).map(|slash| &path.0[..=slash]);
+        folders.chain([&path.0[..]]).any(|name| self.ignored.contains(name))
+            && Stamp::at(&top.join(path.path())).is_some_and(|stamp| stamp.modified < self.taken)
     }
 
     /// Finds what the run added by force, which the survey passes over.
-    async fn tracked_though_ignored(&self) -> Result<Vec<GitPath>> {
-        if self.current_index_stamp() == self.index_stamp {
+    async fn tracked_though_ignored(&self, place: &Place) -> Result<Vec<GitPath>> {
+        let (top, directory) = (self.top(place), self.directory.path());
+        let Some(checkout) = Checkout::at(&top)
+            .filter(|checkout| Stamp::at(&checkout.git_dir.join("index")) != self.index_stamp)
+        else {
             return Ok(Vec::new());
+        };
+        let fork = Fork::new(&self.git(place), &checkout.git_dir, &place.folder).await?;
+        let index = Index { git: &fork.git, top: &top, directory: &directory };
+        let entries =
+            index.list("ls-files", &["-t", "--cached", "--ignored", "--exclude-standard"]).await?;
+        Ok(records(&entries).filter_map(|it| it.strip_prefix(b"H ")).map(GitPath::from).collect())
+    }
+
+    async fn plan(&self, place: &Place, survey: Survey) -> Result<Update> {
+        let Survey { changed: mut present, mut untracked, mut gone, .. } = survey;
+        present.append(&mut untracked);
+        let (top, hidden) = (self.top(place), place.guard.hidden_in(&place.top));
+        present.retain(|path| !hidden.has(&top.join(path.path())));
+        gone.retain(|path| !hidden.has(&top.join(path.path())));
+        if present.is_empty() {
+            return Ok(Update { remove: gone, ..Update::default() });
         }
-        let index = self.shadow.fresh_path();
-        let git = self.shadow.git.clone().variable("GIT_INDEX_FILE", &index);
-        self.shadow.borrow_index(&self.checkout, index).await?;
-        let call =
-            git.call("ls-files", &["-z", "-t", "--cached", "--ignored", "--exclude-standard"]);
-        let entries = call.args(&self.scope).output().await?;
-        Ok(records(&entries)
-            .filter_map(|record| record.strip_prefix(b"H "))
-            .map(<[u8]>::to_vec)
-            .collect())
+        let byproducts = Byproducts::load(&place.byproducts_file).await?;
+        let (outermost, prefix) = (place.top.clone(), self.prefix.clone());
+        let unread = self.stand_ins.clone();
+        let plan = move || {
+            present.retain(|path| !byproducts.has(&outermost, &path.under(&prefix)));
+            Update::plan(&top, present, gone, &unread)
+        };
+        Ok(tokio::task::spawn_blocking(plan).await?)
     }
 
-    fn current_index_stamp(&self) -> Option<Stamp> {
-        self.checkout.git_dir.join("index").metadata().ok().map(|metadata| Stamp::of(&metadata))
-    }
-
-    async fn plan(&self, survey: Survey) -> Result<Update> {
-        let (top, unread) = (self.checkout.top.clone(), self.stand_ins.clone());
-        Ok(tokio::task::spawn_blocking(move || Update::plan(&top, survey, &unread)).await?)
-    }
-
-    async fn apply(&self, git: &Git, update: &Update) -> Result<()> {
+    async fn apply(&self, place: &Place, git: &Git, update: &Update) -> Result<()> {
         let packing = git.clone().setting("core.bigFileThreshold", "0");
         let git = if update.store.len() > MAX_LOOSE_FILES { &packing } else { git };
-        let steps = [
-            (&["--force-remove", "--stdin"][..], update.remove.join(&0)),
-            (&["--add", "--remove", "--replace", "--stdin"], update.store.join(&0)),
-            (
-                &["--add", "--replace", "--index-info"],
-                self.store_stand_ins(&update.stand_ins).await?.join(&0),
-            ),
-        ];
-        for (options, input) in steps.into_iter().filter(|(_, input)| !input.is_empty()) {
-            git.call("update-index", &["-z"]).args(options).input(input).output().await?;
+        let index = Index { git, top: &self.top(place), directory: Path::new("") };
+        index.remove(&update.remove).await?;
+        if index.store(&update.store).await.is_err() {
+            self.shadow.stop_converting(&place.folder)?;
+            index.store(&update.store).await?;
         }
-        Ok(())
-    }
-
-    /// Stores a description of each file in place of its content, and returns the index entries.
-    async fn store_stand_ins(&self, stand_ins: &BTreeMap<GitPath, Stamp>) -> Result<Vec<Vec<u8>>> {
-        if stand_ins.is_empty() {
-            return Ok(Vec::new());
-        }
-        let request = |stamp: &Stamp| {
-            // The NUL makes it binary.
-            let description = format!("\0{stamp:?}");
-            format!("blob\nmark :1\ndata {}\n{description}\nget-mark :1\n", description.len())
-        };
-        let requests: String = stand_ins.values().map(request).collect();
-        let ids = self
-            .shadow
-            .git
-            .call("fast-import", &["--quiet", "--depth=0"])
-            .input(requests.into())
-            .text()
-            .await?;
-        let entry =
-            |(id, path): (&str, &GitPath)| [format!("100644 {id}\t").as_bytes(), path].concat();
-        Ok(ids.lines().zip(stand_ins.keys()).map(entry).collect())
-    }
-}
-
-impl Stamp {
-    fn of(metadata: &Metadata) -> Stamp {
-        Stamp { length: metadata.len(), modified: metadata.modified().ok() }
+        let entries = store_stand_ins(git, &update.stand_ins).await?;
+        index.update(&["--add", "--replace", "--index-info"], &entries).await
     }
 }
 
 impl Update {
-    fn plan(top: &Path, survey: Survey, unread: &BTreeMap<GitPath, Stamp>) -> Update {
-        let mut update = Update { remove: survey.gone, ..Update::default() };
+    fn plan(
+        top: &Path,
+        present: BTreeSet<GitPath>,
+        gone: Vec<GitPath>,
+        unread: &BTreeMap<GitPath, Stamp>,
+    ) -> Update {
+        let mut update = Update { remove: gone, ..Update::default() };
         let mut readable = Vec::new();
-        for path in survey.present {
-            let file = top.join(path_from(&path));
-            match fs::symlink_metadata(&file)
-                .map(|metadata| (metadata.file_type(), Stamp::of(&metadata)))
-            {
+        for path in present {
+            let file = top.join(path.path());
+            match file.symlink_metadata().map(|found| (found.is_file(), Stamp::of(&found))) {
                 Ok((_, stamp)) if unread.get(&path) == Some(&stamp) => {}
-                Ok((kind, stamp)) if kind.is_file() => {
+                Ok((true, stamp)) => {
                     if stamp.length <= MAX_FILE_BYTES
                         && readable.len() < MAX_STORED_FILES
-                        && File::open(&file).is_ok()
+                        && is_readable(&file)
                     {
                         readable.push((path, stamp));
                     } else {
                         update.stand_ins.insert(path, stamp);
                     }
                 }
-                Ok((kind, _)) if kind.is_symlink() || Checkout::at(&file).is_some() => {
-                    update.store.push(path)
-                }
+                _ if can_hold(&file) => update.store.push(path),
                 _ => update.remove.push(path),
             }
         }
@@ -331,4 +307,22 @@ impl Update {
         update.store.sort();
         update
     }
+}
+
+/// Stores a description of each file in place of its content, and returns the index entries.
+async fn store_stand_ins(git: &Git, stand_ins: &BTreeMap<GitPath, Stamp>) -> Result<Vec<GitPath>> {
+    if stand_ins.is_empty() {
+        return Ok(Vec::new());
+    }
+    let request = |stamp: &Stamp| {
+        // The NUL makes it binary.
+        let description = format!("\0{stamp:?}");
+        format!("blob\nmark :1\ndata {}\n{description}\nget-mark :1\n", description.len())
+    };
+    let requests: String = stand_ins.values().map(request).collect();
+    let call = git.call("fast-import", &["--quiet", "--depth=0"]);
+    let ids = call.input(requests.into()).text().await?;
+    let entry =
+        |(id, path): (&str, &GitPath)| path.under(&GitPath(format!("100644 {id}\t").into_bytes()));
+    Ok(ids.lines().zip(stand_ins.keys()).map(entry).collect())
 }

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use sha2::{Digest, Sha256};
 
 use crate::plugins::manifest::{self, Manifest};
 use crate::plugins::wasm::Compiled;
@@ -26,7 +25,7 @@ impl Component {
             return Self::read(name_or_file.as_ref());
         }
         let catalog = bridge.plugins.catalog().await?;
-        let named = catalog.adapters.iter().find(|adapter| adapter.manifest.name == name_or_file);
+        let named = catalog.adapter(name_or_file);
         let adapter =
             named.cloned().or_else(|| Some(catalog.backend(name_or_file).ok()?.adapter.clone()));
         let adapter = adapter.with_context(|| {
@@ -45,14 +44,13 @@ impl Component {
     }
 
     pub fn read(file: &Path) -> Result<Self> {
-        let read = || {
-            let bytes = Cow::from(Adapter::read(file)?);
-            anyhow::Ok(Self {
-                adapter: Adapter::from_bytes(bytes.clone(), Some(file.into()))?,
-                bytes,
-            })
-        };
+        let read = || Self::of(Adapter::read(file)?, file);
         read().with_context(|| format!("cannot use {}", file.display()))
+    }
+
+    pub fn of(bytes: Vec<u8>, source: &Path) -> Result<Self> {
+        let bytes = Cow::from(bytes);
+        Ok(Self { adapter: Adapter::from_bytes(bytes.clone(), Some(source.into()))?, bytes })
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -63,9 +61,5 @@ impl Component {
     pub async fn load(&self, settings: &Settings) -> Result<Compiled> {
         let compiled = self.adapter.compiled(&settings.cache_directory()).await;
         compiled.map_err(|defect| anyhow!("cannot use {}: {defect}", self.adapter.source()))
-    }
-
-    pub fn sha256(&self) -> String {
-        hex::encode(Sha256::digest(&self.bytes))
     }
 }

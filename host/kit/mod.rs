@@ -2,10 +2,14 @@
 
 mod check;
 mod component;
+mod directory;
+mod download;
+mod install;
+mod powers;
 mod project;
+mod recorded;
 mod replay;
-mod store;
-mod tape;
+mod update;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -15,9 +19,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::cli::table;
-use crate::cli::terminal::{Span, Stream, Tone, unless_unread};
 use crate::runs::Bridge;
+use crate::terminal::table;
+use crate::terminal::{Span, Stream, Tone, unless_unread};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -31,6 +35,13 @@ pub enum Command {
     #[command(after_help = "Examples:\n  coder-mcp-bridge adapter build my-agent")]
     Build {
         /// The folder with Cargo.toml and adapter.toml
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Bring the SDK and the WIT in an adapter's folder to this bridge's
+    #[command(after_help = "Examples:\n  coder-mcp-bridge adapter update my-agent")]
+    Update {
+        /// The folder that `adapter new` wrote
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
@@ -71,12 +82,11 @@ pub enum Command {
         json: bool,
     },
     /// Validate a component, show its grants and copy it into the plugin directory
-    #[command(after_help = "Examples:\n  coder-mcp-bridge adapter install my-agent.wasm")]
-    Install {
-        /// The component
-        file: PathBuf,
-    },
-    /// Delete an adapter from the plugin directory; runs that use it go on
+    #[command(after_help = "Examples:
+  coder-mcp-bridge adapter install my-agent.wasm
+  coder-mcp-bridge adapter install https://example.com/my-agent.wasm --sha256 9f86d081...")]
+    Install(install::Arguments),
+    /// Delete an adapter from the plugin directory and the cache; runs that use it go on
     #[command(after_help = "Examples:\n  coder-mcp-bridge adapter remove my-agent")]
     Remove {
         /// The adapter's name
@@ -88,13 +98,14 @@ pub async fn run(command: Command, bridge: &Arc<Bridge>) -> Result<ExitCode> {
     match command {
         Command::New { name } => project::create(&name)?,
         Command::Build { folder } => project::build(&folder, &bridge.settings).await?,
+        Command::Update { folder } => update::run(&folder)?,
         Command::Embed { component, manifest } => project::embed(&component, &manifest)?,
         Command::Check(arguments) => return check::run(arguments, bridge).await,
         Command::Replay(arguments) => return replay::run(arguments, bridge).await,
-        Command::List { json } => store::list(bridge, json).await?,
-        Command::Inspect { adapter, json } => store::inspect(bridge, &adapter, json).await?,
-        Command::Install { file } => store::install(bridge, &file).await?,
-        Command::Remove { name } => store::remove(bridge, &name).await?,
+        Command::List { json } => directory::list(bridge, json).await?,
+        Command::Inspect { adapter, json } => directory::inspect(bridge, &adapter, json).await?,
+        Command::Install(arguments) => install::run(arguments, bridge).await?,
+        Command::Remove { name } => directory::remove(bridge, &name).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -6,12 +6,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
+use wasm_encoder::{ComponentSection, CustomSection};
 
 use super::component::Component;
 use super::say;
 use crate::paths;
-use crate::plugins::Adapter;
 use crate::plugins::manifest::{self, Manifest};
+use crate::plugins::{Adapter, check_mounts};
 use crate::settings::Settings;
 
 const KIT: &[u8] = include_bytes!("../../dist/kit.tar");
@@ -30,7 +31,6 @@ panic = "abort"
 strip = true
 "#;
 const TARGET: &str = "wasm32-unknown-unknown";
-const CUSTOM_SECTION: u8 = 0;
 
 pub fn create(name: &str) -> Result<()> {
     manifest::check_name(name)?;
@@ -53,7 +53,7 @@ pub fn create(name: &str) -> Result<()> {
     advice.lines().try_for_each(say)
 }
 
-fn unpack(name: &str, folder: &Path) -> Result<()> {
+pub fn unpack_kit(folder: &Path) -> Result<()> {
     for entry in tar::Archive::new(KIT).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
@@ -67,6 +67,11 @@ fn unpack(name: &str, folder: &Path) -> Result<()> {
             entry.unpack(place)?;
         }
     }
+    Ok(())
+}
+
+fn unpack(name: &str, folder: &Path) -> Result<()> {
+    unpack_kit(folder)?;
     let edit = |file: &str, change: &dyn Fn(String) -> String| {
         fs::write(folder.join(file), change(fs::read_to_string(folder.join(file))?))
     };
@@ -126,9 +131,9 @@ pub fn embed(file: &Path, manifest: &Path) -> Result<()> {
     let (text, manifest) = read_manifest(manifest)?;
     let append = || {
         let mut bytes = Adapter::read(file)?;
-        let section = [prefixed(manifest::SECTION.as_bytes()), text.into_bytes()].concat();
-        bytes.push(CUSTOM_SECTION);
-        bytes.extend(prefixed(&section));
+        let section =
+            CustomSection { name: manifest::SECTION.into(), data: text.as_bytes().into() };
+        section.append_to_component(&mut bytes);
         Manifest::read(&bytes)?;
         let (file, permissions) = (dunce::canonicalize(file)?, file.metadata()?.permissions());
         crate::private::replace(&file, &bytes)?;
@@ -138,23 +143,12 @@ pub fn embed(file: &Path, manifest: &Path) -> Result<()> {
     say(format!("{} is now the adapter {} {}.", file.display(), manifest.name, manifest.version))
 }
 
-/// The bytes after their length in LEB128, as WebAssembly writes names and sections.
-fn prefixed(bytes: &[u8]) -> Vec<u8> {
-    let (mut encoded, mut length) = (Vec::new(), bytes.len());
-    while length >= 0x80 {
-        encoded.push(length as u8 | 0x80);
-        length >>= 7;
-    }
-    encoded.push(length as u8);
-    encoded.extend(bytes);
-    encoded
-}
-
 fn read_manifest(file: &Path) -> Result<(String, Manifest)> {
     let text = fs::read_to_string(file).with_context(|| {
         format!("cannot read {}, the manifest that `adapter new` writes", file.display())
     })?;
-    let manifest =
-        Manifest::parse(&text).with_context(|| format!("cannot use {}", file.display()))?;
+    let manifest = Manifest::parse(&text)
+        .and_then(|manifest| check_mounts(&manifest, []).map(|()| manifest))
+        .with_context(|| format!("cannot use {}", file.display()))?;
     Ok((text, manifest))
 }

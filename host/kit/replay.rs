@@ -9,12 +9,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::component::Component;
+use super::recorded::Recorded;
 use super::say;
-use super::tape::Tape;
 use crate::connection::recording;
-use crate::connection::secrets::{MASK, Secrets};
 use crate::plugins::wasm::Guest;
 use crate::runs::Bridge;
+use crate::secrets::{MASK, Secrets};
 use crate::text;
 
 const SHOWN_CHARS: usize = 160;
@@ -40,11 +40,12 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, bridge: &Bridge) -> Result<ExitCode> {
-    let Tape { header, steps } = Tape::read(&arguments.file)?;
+    let Recorded { header, steps } = Recorded::read(&arguments.file)?;
     let wanted = arguments.adapter.as_ref().unwrap_or(&header.adapter);
     let component = Component::find(bridge, wanted).await?;
     let mut guest =
         Guest::new(&component.load(&bridge.settings).await?, &header.environment).await?;
+    guest.exchange().wrapper = header.wrapper;
     let width = if arguments.full { usize::MAX } else { SHOWN_CHARS };
     let show = |lead: &str, what: &str| match arguments.quiet {
         true => Ok(()),
@@ -53,6 +54,7 @@ pub async fn run(arguments: Arguments, bridge: &Bridge) -> Result<ExitCode> {
     let (mut secrets, mut spent) = (Secrets::default(), Duration::ZERO);
     for (line, step) in &steps {
         show(&format!("{line} in "), &json!(step.input).to_string())?;
+        guest.exchange().begin(step.detail.clone());
         let began = Instant::now();
         let outcome = guest.handle(step.now_ms, &step.input).await;
         spent += began.elapsed();
@@ -67,7 +69,12 @@ pub async fn run(arguments: Arguments, bridge: &Bridge) -> Result<ExitCode> {
                 return Ok(ExitCode::FAILURE);
             }
         };
-        let replayed = comparable(&effects, &mut secrets)?;
+        let mut replayed = comparable(&effects, &mut secrets)?;
+        let notes = guest.exchange().end();
+        // A recording that names no notes was made by a host that had none.
+        if step.notes.is_some() {
+            replayed.extend(comparable(&notes, &mut secrets)?);
+        }
         replayed.iter().try_for_each(|effect| show("out", effect))?;
         let Some(recorded) = &step.effects else {
             say(format!(
@@ -75,7 +82,8 @@ pub async fn run(arguments: Arguments, bridge: &Bridge) -> Result<ExitCode> {
             ))?;
             return Ok(ExitCode::FAILURE);
         };
-        let recorded = comparable(recorded, &mut secrets)?;
+        let mut recorded = comparable(recorded, &mut secrets)?;
+        recorded.extend(comparable(&step.notes, &mut secrets)?);
         let places = 0..recorded.len().max(replayed.len());
         if let Some(place) = places.into_iter().find(|&at| recorded.get(at) != replayed.get(at)) {
             say(format!("The first difference is at line {line}, effect {}:", place + 1))?;

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::paths::Names;
+
 #[derive(
     Clone,
     Copy,
@@ -16,6 +18,7 @@ use serde::{Deserialize, Serialize};
     Serialize,
     Deserialize,
     clap::ValueEnum,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
@@ -33,11 +36,14 @@ pub struct Claim {
     /// so a path outside the worktree does not contain one inside it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worktree: Option<PathBuf>,
+    /// Shared claims of different groups take turns, as for two servers on one port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
 }
 
 impl Claim {
     pub fn new(key: impl Into<String>, mode: Mode) -> Self {
-        let mut claim = Self { key: key.into(), mode, worktree: None };
+        let mut claim = Self { key: key.into(), mode, worktree: None, group: None };
         claim.worktree = claim.path().and_then(linked_worktree);
         claim
     }
@@ -52,7 +58,22 @@ impl Claim {
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        self.mode.max(other.mode) == Mode::Exclusive && (self.covers(other) || other.covers(self))
+        let can_share = self.mode.max(other.mode) == Mode::Shared && self.group == other.group;
+        let names = Names::default();
+        !can_share && (self.may_cover(other, names) || other.may_cover(self, names))
+    }
+
+    /// Under any spelling that the file system may take for the same.
+    fn may_cover(&self, inner: &Self, names: Names) -> bool {
+        if names == Names::Exact {
+            return self.covers(inner);
+        }
+        let Some((outer, path)) = self.path().zip(inner.path()) else {
+            return self.key == inner.key;
+        };
+        let is_with_it = |worktree: &PathBuf| names.may_lie_in(outer, worktree);
+        self.key == inner.key
+            || (names.may_lie_in(path, outer) && inner.worktree.as_ref().is_none_or(is_with_it))
     }
 
     pub fn covers(&self, inner: &Self) -> bool {
@@ -69,11 +90,8 @@ impl Claim {
 fn linked_worktree(path: &Path) -> Option<PathBuf> {
     // A submodule has a `.git` file too, but only a worktree's git directory has a `commondir`.
     let is_linked = |folder: &&Path| {
-        let marker = folder.join(".git");
-        let is_small_file = marker.metadata().is_ok_and(|data| data.is_file() && data.len() < 8192);
-        let text = if is_small_file { std::fs::read_to_string(marker).ok() } else { None };
-        let target = text.as_deref().and_then(|text| text.strip_prefix("gitdir:"));
-        target.is_some_and(|target| folder.join(target.trim()).join("commondir").exists())
+        let target = crate::git::pointer(&folder.join(".git"), "gitdir: ");
+        target.is_some_and(|target| folder.join(target).join("commondir").exists())
     };
     path.ancestors().find(is_linked).map(Into::into)
 }
@@ -96,6 +114,18 @@ mod tests {
         assert!(conflict("sim:a", "sim:a"));
         assert!(!conflict("/a", "/ab") && !conflict("/a/b", "/a/c") && !conflict("sim", "sim/a"));
         assert!(!Claim::new("/a", Mode::Shared).conflicts_with(&Claim::new("/a", Mode::Shared)));
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn spellings_of_a_path_meet_where_the_file_system_folds_them() {
+        let covers = |outer: &str, inner: &str| {
+            let [outer, inner] = [outer, inner].map(|key| Claim::new(key, Mode::Exclusive));
+            [Names::Exact, Names::Apple].map(|names| outer.may_cover(&inner, names))
+        };
+        assert_eq!(covers("/Caf\u{e9}", "/cafe\u{301}/a"), [false, true]);
+        assert_eq!(covers("/a", "/AB"), [false, false]);
+        assert_eq!(covers("sim:a", "sim:A"), [false, false]);
     }
 
     #[test]

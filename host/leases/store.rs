@@ -1,19 +1,16 @@
 //! The lease database. Only this file knows its tables.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, Row, Transaction, params};
 
 use super::queue::{Entry, Queue};
-use super::{Claim, Mode};
 use crate::owner::Address;
-use crate::{clock, sqlite, text};
+use crate::sqlite::Database;
 
-/// The first two tables are the Python bridge's and must stay as they are, so that the two
-/// exclude each other. Every key that is held has a row there. The order of waiters is ours.
-const MIGRATIONS: [&str; 1] = ["
+const MIGRATIONS: [&str; 2] = [
+    "
     create table if not exists bridge_owner (
         owner_id text primary key, pid integer not null, heartbeat_ms integer not null,
         guard_pid integer);
@@ -25,135 +22,101 @@ const MIGRATIONS: [&str; 1] = ["
     create table lease_request (
         ticket integer primary key, owner_id text not null, run_id text not null,
         claims text not null, held integer not null, unique (owner_id, run_id));
-"];
+    ",
+    // The Python bridge keeps no file open and reads no version. So its leases are carried over,
+    // for as long as its process or its agent's lives, and the view stops it with a message.
+    // `alter table rename` checks every view: a migration that uses it must make this one anew.
+    r#"
+    create table owner (owner_id text primary key, address text not null);
+    create table request (
+        ticket integer primary key, owner_id text not null, run_id text not null,
+        claims text not null, held integer not null, rules text not null default '{}',
+        unique (owner_id, run_id));
+    insert into owner select * from lease_owner;
+    insert into request select *, '{}' from lease_request where owner_id in (select owner_id from owner);
+    create temp table python as
+        select owner_id, owner_id || '_' || value as id, value as pid
+        from bridge_owner, json_each(json_array(pid, nullif(guard_pid, pid)))
+        where value is not null and owner_id not in (select owner_id from lease_owner);
+    insert into owner select id, json_object(
+        'id', id, 'pid', pid, 'lockFile', '', 'socket', '', 'identity', json_object()) from python;
+    insert into request (owner_id, run_id, claims, held)
+        select id, run_id, json_group_array(json_object('key', resource_key, 'mode', mode)), true
+        from python join resource_lease using (owner_id) group by id, run_id;
+    drop table python;
+    drop table resource_lease;
+    drop table bridge_owner;
+    drop table lease_request;
+    drop table lease_owner;
+    create view bridge_owner as
+        select * from "a newer coder-mcp-bridge has upgraded this database; upgrade this one";
+    "#,
+];
 
-pub struct Store(Connection);
+pub struct Store(Database);
 
 /// All the other processes' writes wait until this is committed or dropped.
 pub struct Edit<'a>(Transaction<'a>);
 
-/// What the database says.
-#[derive(Clone, Debug, Default)]
-pub struct Table {
-    pub queue: Queue,
-    pub owners: BTreeMap<String, OwnerRow>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct OwnerRow {
-    /// `None` for a Python bridge.
-    pub address: Option<Address>,
-    pub pids: Vec<i64>,
-    pub heartbeat_ms: u64,
-}
-
 impl Store {
-    pub fn open(path: &Path) -> Result<Self> {
-        let connection = sqlite::open(path, &MIGRATIONS)?;
-        // The Python bridge declares a cascade that it never turns on.
-        connection.pragma_update(None, "foreign_keys", false)?;
-        Ok(Self(connection))
+    /// Touches no file until it is used.
+    pub fn new(path: PathBuf) -> Self {
+        Self(Database::new(path, &MIGRATIONS))
+    }
+
+    /// False before its first use, and once its file has been deleted or replaced.
+    pub fn is_open(&self) -> bool {
+        self.0.is_open()
     }
 
     /// Waits for no writer.
-    pub fn read(&mut self) -> Result<Table> {
-        Edit(self.0.transaction()?).read()
+    pub fn read(&mut self) -> Result<Queue> {
+        Edit(self.0.read()?.unchecked_transaction()?).read()
     }
 
     pub fn edit(&mut self) -> Result<Edit<'_>> {
-        Ok(Edit(self.0.transaction_with_behavior(TransactionBehavior::Immediate)?))
+        self.0.write().map(Edit)
     }
 }
 
 impl Edit<'_> {
     /// Changes whenever another process has written.
-    pub fn version(&self) -> Result<i64> {
+    pub fn revision(&self) -> Result<i64> {
         Ok(self.0.prepare_cached("pragma data_version")?.query_row([], |row| row.get(0))?)
     }
 
-    pub fn read(&self) -> Result<Table> {
-        let mut table = Table::default();
-        self.each("select * from bridge_owner", |row| {
-            let pids = ["pid", "guard_pid"].into_iter().filter_map(|name| row.get(name).ok());
-            let heartbeat_ms = row.get::<_, i64>("heartbeat_ms")?.unsigned_abs();
-            let owner = OwnerRow { address: None, pids: pids.collect(), heartbeat_ms };
-            table.owners.insert(row.get("owner_id")?, owner);
-            Ok(())
+    pub fn read(&self) -> Result<Queue> {
+        let owners = select(&self.0, "select owner_id, address from owner", |row| {
+            Ok((row.get(0)?, json(row, 1)?))
         })?;
-        self.each("select owner_id, address from lease_owner", |row| {
-            let address = serde_json::from_str(row.get_ref(1)?.as_str()?)?;
-            table.owners.entry(row.get(0)?).or_default().address = Some(address);
-            Ok(())
+        let requests = "select owner_id, run_id, claims, held, rules from request order by ticket";
+        let entries = select(&self.0, requests, |row| {
+            let (owner_id, run_id, held) = (row.get(0)?, row.get(1)?, row.get(3)?);
+            Ok(Entry { owner_id, run_id, claims: json(row, 2)?, held, rules: json(row, 4)? })
         })?;
-        let entries = &mut table.queue.entries;
-        let older_bridges = "select owner_id, run_id, resource_key, mode from resource_lease
-            where owner_id not in (select owner_id from lease_owner)";
-        self.each(older_bridges, |row| {
-            let mode =
-                if row.get_ref(3)?.as_str()? == "shared" { Mode::Shared } else { Mode::Exclusive };
-            let claims = vec![Claim::new(row.get::<_, String>(2)?, mode)];
-            entries.push(Entry { owner_id: row.get(0)?, run_id: row.get(1)?, claims, held: true });
-            Ok(())
-        })?;
-        self.each(
-            "select owner_id, run_id, claims, held from lease_request order by ticket",
-            |row| {
-                let claims = serde_json::from_str(row.get_ref(2)?.as_str()?)?;
-                entries.push(Entry {
-                    owner_id: row.get(0)?,
-                    run_id: row.get(1)?,
-                    claims,
-                    held: row.get(3)?,
-                });
-                Ok(())
-            },
-        )?;
-        for entry in &table.queue.entries {
-            table.owners.entry(entry.owner_id.clone()).or_default();
-        }
-        Ok(table)
-    }
-
-    /// Records the owner, with a fresh heartbeat.
-    pub fn announce(&self, address: &Address) -> Result<()> {
-        self.execute(
-            "insert into bridge_owner (owner_id, pid, heartbeat_ms) values (?1, ?2, ?3)
-             on conflict (owner_id) do update set heartbeat_ms = excluded.heartbeat_ms",
-            params![address.id, address.pid, clock::now_ms().cast_signed()],
-        )?;
-        let stored = serde_json::to_string(address)?;
-        self.execute("insert or ignore into lease_owner values (?1, ?2)", [&address.id, &stored])
+        Ok(Queue { entries, owners })
     }
 
     /// Adds a request at the end, or updates it in its place.
-    pub fn put(&self, entry: &Entry) -> Result<()> {
-        let Entry { owner_id, run_id, claims, held } = entry;
+    pub fn put(&self, owner: &Address, entry: &Entry) -> Result<()> {
+        let address = serde_json::to_string(owner)?;
+        self.execute("insert or ignore into owner values (?1, ?2)", [&owner.id, &address])?;
+        let Entry { owner_id, run_id, claims, held, rules } = entry;
+        let (claims, rules) = (serde_json::to_string(claims)?, serde_json::to_string(rules)?);
         self.execute(
-            "insert into lease_request (owner_id, run_id, claims, held) values (?1, ?2, ?3, ?4)
-             on conflict (owner_id, run_id) do update set claims = ?3, held = ?4",
-            params![owner_id, run_id, serde_json::to_string(claims)?, held],
-        )?;
-        let now_ms = clock::now_ms().cast_signed();
-        for claim in claims.iter().filter(|_| *held) {
-            self.execute(
-                "insert or ignore into resource_lease values (?1, ?2, ?3, ?4, ?5, ?5)",
-                params![owner_id, run_id, claim.key, text::word(&claim.mode), now_ms],
-            )?;
-        }
-        Ok(())
+            "insert into request (owner_id, run_id, claims, held, rules) values (?1, ?2, ?3, ?4, ?5)
+             on conflict (owner_id, run_id) do update set claims = ?3, held = ?4, rules = ?5",
+            params![owner_id, run_id, claims, held, rules],
+        )
     }
 
     pub fn remove_run(&self, owner_id: &str, run_id: &str) -> Result<()> {
-        ["lease_request", "resource_lease"].iter().try_for_each(|table| {
-            let statement = format!("delete from {table} where owner_id = ?1 and run_id = ?2");
-            self.execute(&statement, [owner_id, run_id])
-        })
+        self.execute("delete from request where owner_id = ?1 and run_id = ?2", [owner_id, run_id])
     }
 
     pub fn remove_owner(&self, owner_id: &str) -> Result<()> {
-        ["lease_request", "resource_lease", "lease_owner", "bridge_owner"].iter().try_for_each(
-            |table| self.execute(&format!("delete from {table} where owner_id = ?1"), [owner_id]),
-        )
+        self.execute("delete from request where owner_id = ?1", [owner_id])?;
+        self.execute("delete from owner where owner_id = ?1", [owner_id])
     }
 
     pub fn commit(self) -> Result<()> {
@@ -164,13 +127,16 @@ impl Edit<'_> {
         self.0.prepare_cached(statement)?.execute(values)?;
         Ok(())
     }
+}
 
-    fn each(&self, query: &str, mut take: impl FnMut(&rusqlite::Row) -> Result<()>) -> Result<()> {
-        let mut statement = self.0.prepare_cached(query)?;
-        let mut rows = statement.query([])?;
-        while let Some(row) = rows.next()? {
-            take(row)?;
-        }
-        Ok(())
-    }
+fn select<T, C: FromIterator<T>>(
+    connection: &Connection,
+    query: &str,
+    parse: impl Fn(&Row) -> Result<T>,
+) -> Result<C> {
+    connection.prepare_cached(query)?.query_and_then([], parse)?.collect()
+}
+
+fn json<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
+    Ok(serde_json::from_str(row.get_ref(column)?.as_str()?)?)
 }

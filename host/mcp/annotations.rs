@@ -4,33 +4,38 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use reqwest::redirect::{Action, Attempt, Policy};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{IntoTransport, StreamableHttpClientTransport};
 use rmcp::{RoleClient, ServiceExt};
 
-use crate::connection::http_client;
-use crate::process::{self, Launch};
+use crate::http;
+use crate::process::{Stdin, Stdout};
 
 const LISTING_LIMIT: Duration = Duration::from_secs(60);
+const MAX_REDIRECTS: usize = 5;
 
-pub async fn over_stdio(launch: Launch) -> Result<Vec<String>> {
-    let process::Started { stdin, stdout, tree } = process::start(launch)?;
-    let listed = read_only_tools((stdout, stdin)).await;
-    tree.kill();
-    // Its stderr is left out, as it could quote the keys in its environment.
-    let exit = tree.exit().await;
-    listed.with_context(|| format!("it {}", exit.cause))
+pub async fn over_stdio(stdin: Stdin, stdout: Stdout) -> Result<Vec<String>> {
+    read_only_tools((stdout, stdin)).await
 }
 
 pub async fn over_http(url: &str, headers: &BTreeMap<String, String>) -> Result<Vec<String>> {
     let headers = headers.iter().map(|(name, value)| Ok((name.parse()?, value.parse()?)));
     let config = StreamableHttpClientTransportConfig::with_uri(url)
         .custom_headers(headers.collect::<Result<_>>()?);
-    let transport = StreamableHttpClientTransport::with_client(http_client(url).build()?, config);
+    let client = http::client(url).redirect(Policy::custom(within_origin)).build()?;
+    let transport = StreamableHttpClientTransport::with_client(client, config);
     // The cause would quote the URL, which can hold a key.
     read_only_tools(transport)
         .await
         .map_err(|_| anyhow!("its url does not list any tools; check the entry"))
+}
+
+/// Many servers send `/mcp` to `/mcp/`. Another origin must not get the headers, which hold keys.
+fn within_origin(attempt: Attempt) -> Action {
+    let earlier = attempt.previous();
+    let is_same = earlier.iter().all(|url| url.origin() == attempt.url().origin());
+    if is_same && earlier.len() <= MAX_REDIRECTS { attempt.follow() } else { attempt.stop() }
 }
 
 async fn read_only_tools<E, A>(

@@ -8,8 +8,10 @@ use serde_json::{Map, Value};
 use wasmparser::{Parser, Payload};
 
 pub const SECTION: &str = "coder-mcp-bridge:manifest";
+/// Where the SDK says which WIT version it has.
+const API_SECTION: &str = "coder-mcp-bridge:api";
 /// The newest WIT version that this host has.
-const API: (u32, u32) = (1, 0);
+const API: (u32, u32) = (1, 1);
 const MAX_NAME_CHARS: usize = 40;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,12 +19,17 @@ const MAX_NAME_CHARS: usize = 40;
 pub struct Manifest {
     pub name: String,
     pub version: String,
+    /// Empty in a source file that leaves it to the SDK's stamp.
+    #[serde(default)]
     pub api: String,
     #[serde(default)]
     pub description: String,
     pub install: Option<String>,
     #[serde(default)]
     pub needs: Vec<String>,
+    /// The arguments with which the program opens the session `${thread}` on a terminal.
+    #[serde(default)]
+    pub attach: Vec<String>,
     #[serde(default)]
     pub sharing: Sharing,
     #[serde(default)]
@@ -39,6 +46,8 @@ pub struct Manifest {
     pub grants: Grants,
     #[serde(default)]
     pub agent: AgentFiles,
+    #[serde(default)]
+    pub commands: CommandRules,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +82,8 @@ pub struct Capabilities {
     pub compact: bool,
     pub background_tasks: bool,
     pub read_only: bool,
+    pub attachments: bool,
+    pub models: bool,
     pub permission_protocol: String,
     pub filesystem_boundary: String,
     pub shell_boundary: String,
@@ -108,10 +119,31 @@ pub struct Grants {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentFiles {
+    /// What a shared backend reads only at its start.
+    pub settings: Vec<String>,
     pub reference: Vec<String>,
     pub scratch: Vec<String>,
     pub writable: Vec<String>,
     pub protected: Vec<String>,
+    /// JSON files, each with the names of the fields that renewing a login changes.
+    pub logins: BTreeMap<String, Vec<String>>,
+}
+
+/// How the agent's shell commands are confined.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CommandRules {
+    pub confined_by: Option<ConfinedBy>,
+    /// On a shared backend, the variable that names a command's session.
+    pub session_variable: Option<String>,
+    pub writable: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ConfinedBy {
+    Wrapper,
+    Agent,
 }
 
 impl Manifest {
@@ -121,11 +153,14 @@ impl Manifest {
             "it is a core module, not a component; build it with `coder-mcp-bridge adapter build`"
         );
         ensure!(Parser::is_component(component), "it is not a WebAssembly file");
-        let mut section = None;
+        let (mut section, mut stamp) = (None, None);
         for payload in Parser::new(0).parse_all(component) {
             match payload {
                 Ok(Payload::CustomSection(found)) if found.name() == SECTION => {
                     section = Some(found.data())
+                }
+                Ok(Payload::CustomSection(found)) if found.name() == API_SECTION => {
+                    stamp = Some(String::from_utf8_lossy(found.data()).into_owned())
                 }
                 Ok(_) => {}
                 Err(error) => bail!("it is damaged, or only half copied: {error}"),
@@ -133,32 +168,43 @@ impl Manifest {
         }
         let section =
             section.with_context(|| format!("it has no manifest (custom section {SECTION})"))?;
-        Self::parse(&String::from_utf8_lossy(section))
+        let manifest = Self::stamped(&String::from_utf8_lossy(section), stamp)?;
+        ensure!(!manifest.api.is_empty(), "its manifest has no api; add api = \"1.1\"");
+        Ok(manifest)
     }
 
     pub fn parse(text: &str) -> Result<Self> {
+        Self::stamped(text, None)
+    }
+
+    fn stamped(text: &str, stamp: Option<String>) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
-            api: String,
+            api: Option<String>,
         }
         let invalid = |error| anyhow!("its manifest is not valid: {error}");
         // A newer manifest may have keys that are unknown here, and its version says why.
         let Versioned { api } = toml::from_str(text).map_err(invalid)?;
-        let mut numbers = api.split('.').map(str::parse::<u32>);
-        let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next()) else {
-            bail!("its manifest's api is {api:?}, which is no version such as \"1.0\"");
-        };
-        ensure!(
-            major == API.0 && (major, minor) <= API,
-            "it needs adapter API {api}, and this bridge has {}.{}; upgrade the bridge, or rebuild \
-             the adapter",
-            API.0,
-            API.1
-        );
+        api.iter().chain(&stamp).try_for_each(|api| check_api(api))?;
         let manifest: Self = toml::from_str(text).map_err(invalid)?;
         check_name(&manifest.name)?;
-        Ok(manifest)
+        Ok(Self { api: stamp.or(api).unwrap_or_default(), ..manifest })
     }
+}
+
+fn check_api(api: &str) -> Result<()> {
+    let mut numbers = api.split('.').map(str::parse::<u32>);
+    let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next()) else {
+        bail!("its manifest's api is {api:?}, which is no version such as \"1.0\"");
+    };
+    ensure!(
+        major == API.0 && (major, minor) <= API,
+        "it needs adapter API {api}, and this bridge has {}.{}; upgrade the bridge, or rebuild \
+         the adapter",
+        API.0,
+        API.1
+    );
+    Ok(())
 }
 
 /// A name becomes a folder's, and something that callers type.
@@ -201,6 +247,8 @@ impl Default for Capabilities {
             compact: false,
             background_tasks: false,
             read_only: false,
+            attachments: false,
+            models: false,
             permission_protocol: "none".into(),
             filesystem_boundary: "none".into(),
             shell_boundary: "advisory".into(),

@@ -7,12 +7,18 @@ use std::path::{Path, PathBuf};
 
 use wildmatch::WildMatch;
 
+use crate::config::Config;
+use crate::git::Worktree;
+use crate::paths::{self, Names};
+use crate::plugins::Backend;
+use crate::settings::{SandboxLevel, Settings};
+
 /// One run's rules. Every path in them has its links resolved.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub roots: Vec<Root>,
     pub read_only: bool,
-    /// The kernel confines the agent's writes.
+    /// The kernel confines the whole agent, its file tools included.
     pub sandboxed: bool,
     /// Someone can be asked about what is neither allowed nor forbidden outright.
     pub escalates: bool,
@@ -24,6 +30,8 @@ pub struct Policy {
     pub worktree: Option<PathBuf>,
     pub allowed_tools: Vec<String>,
     pub denied_tools: Vec<String>,
+    /// What restricts holds for every spelling of a path. What grants holds for its own.
+    pub names: Names,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +59,48 @@ pub enum Verdict {
     Deny(String),
 }
 
+/// Whether the directory's own agent configuration may load. A worktree counts as its checkout.
+pub fn is_trusted(cwd: &Path, worktree: Option<&Worktree>, config: &Config) -> bool {
+    let in_repository = worktree.and_then(|worktree| {
+        Some(worktree.repository.join(cwd.strip_prefix(&worktree.path).ok()?))
+    });
+    let directory = in_repository.as_deref().unwrap_or(cwd);
+    let mut trusted = config.trusted_projects.iter().cloned().map(paths::real_or_same);
+    trusted.any(|project| directory.starts_with(project))
+}
+
 impl Policy {
+    /// The rules that follow from where a run works. Its arguments add the rest.
+    pub fn new(
+        roots: Vec<Root>,
+        worktree: Option<PathBuf>,
+        level: SandboxLevel,
+        backend: &Backend,
+        settings: &Settings,
+    ) -> Self {
+        let references = backend.manifest().agent.reference.iter().chain(&backend.config.reference);
+        let own = settings.own_directories().into_iter().chain(settings.own_files());
+        Self {
+            roots,
+            sandboxed: level == SandboxLevel::Agent,
+            references: backend.locate_all(references),
+            protected: own.map(paths::real_or_same).collect(),
+            worktree,
+            ..Self::default()
+        }
+    }
+
+    /// Tightens a verdict on a call that a rule of the agent's own singles out for a person.
+    pub fn heed(&self, verdict: Verdict, rule: Option<&str>) -> Verdict {
+        let Some(rule) = rule else { return verdict };
+        if matches!(verdict, Verdict::Deny(_)) {
+            return verdict;
+        }
+        self.ask_or(&format!(
+            "the agent's own rule ({rule}) leaves this to a person, and none can be asked here"
+        ))
+    }
+
     /// `names` are all that the tool goes by.
     pub fn judge(&self, names: &[&str], need: &Need) -> Verdict {
         if !self.admits(names) {
@@ -80,7 +129,8 @@ impl Policy {
 
     pub fn is_protected(&self, path: &Path) -> bool {
         let in_worktree = self.worktree.as_ref().is_some_and(|own| path.starts_with(own));
-        !in_worktree && self.protected.iter().any(|protected| path.starts_with(protected))
+        !in_worktree
+            && self.protected.iter().any(|protected| self.names.may_lie_in(path, protected))
     }
 
     fn admits(&self, names: &[&str]) -> bool {
@@ -94,7 +144,7 @@ impl Policy {
 
     fn judge_read(&self, path: &Path) -> Verdict {
         let is_reference = || self.references.iter().any(|pattern| lies_in(path, pattern));
-        if self.innermost_root(path).is_some() || is_reference() {
+        if self.roots.iter().any(|root| path.starts_with(&root.path)) || is_reference() {
             return Verdict::Allow;
         }
         self.ask_or(&self.outside(path))
@@ -116,9 +166,10 @@ impl Policy {
         }
     }
 
-    fn innermost_root(&self, path: &Path) -> Option<&Root> {
-        let around = self.roots.iter().filter(|root| path.starts_with(&root.path));
-        around.max_by_key(|root| root.path.as_os_str().len())
+    pub fn innermost_root(&self, path: &Path) -> Option<&Root> {
+        let names = |root: &Root| if root.exclusive { Names::Exact } else { self.names };
+        let around = self.roots.iter().filter(|root| names(root).may_lie_in(path, &root.path));
+        around.max_by_key(|root| (root.path.components().count(), !root.exclusive))
     }
 
     fn outside(&self, path: &Path) -> String {

@@ -53,6 +53,16 @@ fn each_kind_of_run_gets_its_column_of_the_table() {
 }
 
 #[test]
+fn another_spelling_meets_each_restriction_and_gains_nothing() {
+    let policy = Policy { names: Names::Apple, ..policy(Path::new("/b")) };
+    let may_write = |path: &str| policy.judge(&["write"], &Need::Write(vec![path.into()]));
+    assert_eq!(may_write("/b/work/A"), Verdict::Allow);
+    for path in ["/b/work/SPECS/a", "/b/work/\u{17f}tate/a", "/b/WORK/a", "/b/work/specs/OUT/a"] {
+        assert!(matches!(may_write(path), Verdict::Deny(_)), "{path}");
+    }
+}
+
+#[test]
 fn tool_lists_ignore_case_and_denials_win() {
     let list = |names: &[&str]| names.iter().map(ToString::to_string).collect();
     let policy = Policy {
@@ -126,4 +136,17 @@ fn a_write_is_allowed_exactly_when_it_would_land_in_an_exclusive_root() {
 #[cfg(target_os = "linux")]
 fn a_link_that_differs_for_each_process_is_refused() {
     assert!(paths::real(Path::new("/proc/self/cwd/a")).is_err());
+}
+
+#[test]
+fn the_agents_own_rule_only_tightens_a_verdict() {
+    let heeded = |escalates, verdict| {
+        Policy { escalates, ..Policy::default() }.heed(verdict, Some("git push*"))
+    };
+    assert!(
+        matches!(heeded(false, Verdict::Allow), Verdict::Deny(reason) if reason.contains("git push*"))
+    );
+    assert_eq!(heeded(true, Verdict::Allow), Verdict::Ask);
+    assert_eq!(heeded(true, deny("no")), deny("no"));
+    assert_eq!(Policy::default().heed(Verdict::Allow, None), Verdict::Allow);
 }

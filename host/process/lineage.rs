@@ -13,10 +13,10 @@ pub struct Mark {
 
 /// The marks of the bridges that manage this process, outermost first.
 pub fn own() -> &'static [Mark] {
-    // Some clients strip the environment of the servers that they start.
+    // Some clients strip the environment of the servers that they start, and an agent can set it.
     static OWN: LazyLock<Vec<Mark>> = LazyLock::new(|| {
-        let inherited = crate::settings::variable(VARIABLE);
-        parse(&inherited.or_else(super::tree::lineage_of_ancestors).unwrap_or_default())
+        let found = [super::tree::lineage_of_ancestors(), crate::settings::variable(VARIABLE)];
+        found.iter().flatten().map(|it| parse(it)).max_by_key(Vec::len).unwrap_or_default()
     });
     &OWN
 }
@@ -37,10 +37,12 @@ impl Mark {
     }
 
     pub(super) fn appended_to_own(&self) -> String {
-        let marks = own().iter().chain([self]);
-        marks
-            .map(|mark| format!("{}/{}", mark.owner, mark.connection))
-            .collect::<Vec<_>>()
-            .join(",")
+        Vec::from_iter(own().iter().chain([self]).map(Self::to_string)).join(",")
+    }
+}
+
+impl std::fmt::Display for Mark {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}/{}", self.owner, self.connection)
     }
 }

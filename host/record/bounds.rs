@@ -11,12 +11,19 @@ const MAX_DEPTH: usize = 8;
 /// About the size of one value's JSON. What comes after it is left out.
 const MAX_BYTES: usize = 8192;
 
+pub type Object = Map<String, Value>;
+
+/// The JSON in one of the WIT's text fields, or null.
+pub fn parse(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
 pub fn bounded(value: Value) -> Value {
     cut(value, MAX_DEPTH, &mut { MAX_BYTES })
 }
 
 /// An object's fields, without those that are null. Anything else gives none.
-pub fn bounded_object(value: Value) -> Map<String, Value> {
+pub fn bounded_object(value: Value) -> Object {
     let Value::Object(mut fields) = bounded(value) else { return Map::new() };
     fields.retain(|_, value| !value.is_null());
     fields

@@ -1,46 +1,76 @@
 //! All that is known about a run. It is a plain value, and what the journal stores.
 
+mod activity;
 mod bounds;
+mod events;
+mod facts;
+mod parts;
 mod projection;
+mod settings;
 pub mod snapshot;
+mod status;
+#[cfg(test)]
+mod tests;
 
-use std::collections::{HashSet, VecDeque};
-use std::path::PathBuf;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub use bounds::{bounded, bounded_object};
-pub use projection::parse;
+pub use bounds::{Object, bounded, bounded_object, parse};
+pub use events::{Event, EventKind};
+pub use facts::Fact;
+pub use parts::*;
+pub use projection::Counted;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
+#[cfg(test)]
+pub use settings::Budget;
+pub use settings::{Approvals, Model, Resource, RunMode, ThreadSettings};
+pub use status::{Ending, Phase, Status};
 
-use crate::git::{Changes, Worktree};
-use crate::leases::Mode;
+use crate::git::Changes;
+use crate::landing::{Intent, Landed};
 use crate::owner::Address;
-use crate::{clock, text};
+use crate::plugins::Identity;
+use crate::text;
 
 const MAX_EVENTS: usize = 256;
 const MAX_RESULT_BYTES: usize = 8 << 20;
+/// The longest page of a result, so a wait never needs more than the record holds.
+pub const MAX_PAGE_CHARS: usize = 12_000;
 /// The most items of any list in a snapshot.
 pub const MAX_LISTED: usize = 12;
-/// The journal lags a live run by a moment, and its ending must come after all that was seen.
+/// While the journal refuses, callers see revisions that it lacks. An ending must come after them.
 const REVISIONS_PAST_THE_JOURNAL: u64 = 10_000;
 
-/// Fields may be added, with a default. None may be renamed or change its meaning.
+/// Fields may be added, with a default. Renaming one, or changing its meaning, takes a migration.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
     pub run_id: String,
     pub label: Option<String>,
     pub owner: Address,
-    pub terms: Terms,
+    /// The runs above the bridge that started this one, outermost first.
+    pub lineage: Vec<String>,
+    pub adapter: Option<Identity>,
+    pub settings: ThreadSettings,
+    pub mcp_servers: Vec<String>,
     pub read_only: bool,
+    pub is_detached: bool,
+    /// What the kernel holds its commands to, once that is known.
+    pub boundary: Option<crate::sandbox::Boundary>,
+    /// What the agent can do without the policy seeing it.
+    pub unseen: Vec<String>,
+    /// The task, until the agent has it.
+    pub unsent_prompt: Option<Arc<str>>,
 
     pub thread_id: Option<String>,
     /// Never `NeedsInput`, which [`Record::status`] derives.
     pub stage: Status,
-    pub phase: String,
-    /// While compacting: the stage and phase to go back to.
-    pub resting: Option<(Status, String)>,
+    pub phase: Phase,
+    /// How it is to end, from the moment that this is settled until it has.
+    pub decided: Option<Ending>,
+    /// How it had ended, while it is compacting and once it is closed.
+    pub ended_as: Option<(Status, Phase)>,
     pub revision: u64,
     pub created_at_ms: u64,
     pub started_at_ms: Option<u64>,
@@ -49,188 +79,38 @@ pub struct Record {
     pub holds_lease: bool,
     pub model: ModelState,
     pub usage: Usage,
-    pub context: Map<String, Value>,
+    pub context: Object,
     pub counts: Counts,
     pub active_tools: Vec<ActiveTool>,
     pub subagents: Subagents,
     pub pending_requests: Vec<PendingRequest>,
+    pub stuck: Option<Stuck>,
     /// Snapshot fields that only some backends or runs have.
-    pub optional: Map<String, Value>,
+    pub optional: Object,
     pub control_failures: VecDeque<Value>,
     pub warnings: Vec<String>,
-    pub events: VecDeque<Event>,
+    pub events: VecDeque<Arc<Event>>,
     pub last_seq: u64,
     pub error: Option<String>,
+
+    /// The result's beginning. The journal keeps a longer one apart, as records are copied often.
     pub result: Arc<str>,
+    /// How many characters follow that.
+    pub result_rest: usize,
+    /// Only in the process that has the run, and only if there is a rest.
+    #[serde(skip)]
+    pub whole_result: Option<Arc<str>>,
+    pub output: Option<Arc<Value>>,
+    pub check: Option<CheckReport>,
+    /// Its files have been put on the target's tip, so they hold the target's commits too.
+    pub has_combined: bool,
+    /// The move of a branch that may be under way.
+    pub landing: Option<Intent>,
+    pub landed: Option<Landed>,
+    /// What became of the worktree, once there was a try at removing it.
+    pub removal: Option<Removal>,
     /// Without the diff, which the journal keeps apart.
     pub changes: Option<Changes>,
-    /// Hashes of the tool calls and subagents that have been counted.
-    #[serde(skip)]
-    counted: HashSet<u64>,
-}
-
-/// What a thread's next run inherits.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Terms {
-    pub backend: String,
-    pub cwd: PathBuf,
-    pub access: Mode,
-    /// Besides `cwd`.
-    pub resources: Vec<Resource>,
-    pub worktree: Option<Worktree>,
-    pub sandbox: bool,
-    /// The model that was last named, whose deployment the thread needs.
-    pub model: Option<Model>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Resource {
-    pub key: String,
-    #[serde(default)]
-    pub mode: Mode,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Model {
-    pub provider_id: String,
-    pub model_id: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    #[default]
-    Queued,
-    Starting,
-    Running,
-    Stopping,
-    Paused,
-    Background,
-    Compacting,
-    NeedsInput,
-    Completed,
-    Failed,
-    Cancelled,
-    TimedOut,
-    Closed,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ModelState {
-    pub status: ModelStatus,
-    pub reasoning_active: bool,
-    pub thought_level: Option<String>,
-    pub model: Option<Model>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ModelStatus {
-    #[default]
-    Idle,
-    Running,
-    Reasoning,
-    Retrying,
-    Error,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Usage {
-    pub total_tokens: u64,
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-    pub reasoning_tokens: u64,
-    pub cache_read_tokens: u64,
-    pub cache_write_tokens: u64,
-    pub model_requests: u64,
-    pub model_errors: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cost_usd: Option<f64>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Counts {
-    pub tool_calls: u64,
-    pub subagents: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ActiveTool {
-    pub id: String,
-    pub name: String,
-    pub status: String,
-    pub started_at: u64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Subagents {
-    pub running: Vec<Value>,
-    pub ended: VecDeque<Value>,
-    pub ended_total: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PendingRequest {
-    pub request_id: String,
-    /// `read`, `write`, `execute` or `question`.
-    pub kind: String,
-    pub tool: String,
-    pub summary: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Event {
-    pub seq: u64,
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub at_ms: u64,
-    pub detail: Map<String, Value>,
-}
-
-/// How a run ends.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Ending {
-    pub status: Status,
-    pub phase: &'static str,
-    pub error: Option<String>,
-}
-
-impl Status {
-    pub fn is_terminal(self) -> bool {
-        matches!(
-            self,
-            Self::Completed | Self::Failed | Self::Cancelled | Self::TimedOut | Self::Closed
-        )
-    }
-
-    /// The agent has a prompt, and nobody has told it to stop.
-    pub fn is_at_work(self) -> bool {
-        matches!(self, Self::Running | Self::Paused | Self::Background)
-    }
-}
-
-impl Ending {
-    pub const COMPLETED: Self = Self { status: Status::Completed, phase: "terminal", error: None };
-    pub const RECOVERED: Self = Self { phase: "recovered-idle", ..Self::COMPLETED };
-    pub const CANCELLED: Self = Self { status: Status::Cancelled, ..Self::COMPLETED };
-
-    pub fn failed(phase: &'static str, error: impl ToString) -> Self {
-        Self { status: Status::Failed, phase, error: Some(error.to_string()) }
-    }
-
-    pub fn interrupted(cause: &str) -> Self {
-        Self::failed("interrupted", format!("{cause}; start a run with this threadId to go on"))
-    }
 }
 
 impl Record {
@@ -243,37 +123,37 @@ impl Record {
         self.stage.is_terminal()
     }
 
-    pub fn enter(&mut self, stage: Status, phase: &str) {
-        if (self.stage, self.phase.as_str()) != (stage, phase) {
-            (self.stage, self.phase) = (stage, phase.into());
+    /// How the run ended, whatever was done with it since.
+    pub fn outcome(&self) -> Option<Status> {
+        self.ended_as.map(|(status, _)| status).or(self.is_terminal().then_some(self.stage))
+    }
+
+    pub fn enter(&mut self, stage: Status, phase: Phase) {
+        if (self.stage, self.phase) != (stage, phase) {
+            (self.stage, self.phase) = (stage, phase);
             self.revision += 1;
         }
     }
 
     /// Adds an event, which moves the revision.
-    pub fn log(&mut self, kind: &str, detail: Value) {
+    pub fn log(&mut self, at_ms: u64, kind: EventKind, detail: Value) {
         self.last_seq += 1;
         self.revision += 1;
-        let event = Event {
-            seq: self.last_seq,
-            kind: kind.into(),
-            at_ms: clock::now_ms(),
-            detail: bounded_object(detail),
-        };
-        push_bounded(&mut self.events, event, MAX_EVENTS);
+        let event = Event { seq: self.last_seq, kind, at_ms, detail: bounded_object(detail) };
+        push_bounded(&mut self.events, Arc::new(event), MAX_EVENTS);
     }
 
     pub fn warn(&mut self, warning: impl ToString) {
-        let warning = warning.to_string();
+        const MAX_WARNING_CHARS: usize = 2000;
+        let warning = text::clip(&warning.to_string(), MAX_WARNING_CHARS);
         if self.warnings.len() < MAX_LISTED && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
             self.revision += 1;
         }
     }
 
-    pub fn control_failed(&mut self, action: &str, message: &str) {
-        let failure =
-            bounded(json!({ "action": action, "message": message, "atMs": clock::now_ms() }));
+    pub fn control_failed(&mut self, at_ms: u64, action: &str, message: &str) {
+        let failure = bounded(json!({ "action": action, "message": message, "atMs": at_ms }));
         push_bounded(&mut self.control_failures, failure, MAX_LISTED);
         self.revision += 1;
     }
@@ -282,72 +162,82 @@ impl Record {
         if result.len() > MAX_RESULT_BYTES {
             self.warn(format!("the result was cut at its limit of {} MiB", MAX_RESULT_BYTES >> 20));
         }
-        self.result = result[..result.floor_char_boundary(MAX_RESULT_BYTES)].into();
-    }
-
-    /// A queued run has won its leases.
-    pub fn begin(&mut self) {
-        if self.stage == Status::Queued {
-            (self.holds_lease, self.started_at_ms) = (true, Some(clock::now_ms()));
-            self.enter(Status::Starting, "starting-runtime");
-            self.log("run.started", Value::Null);
+        let result = &result[..result.floor_char_boundary(MAX_RESULT_BYTES)];
+        if result != &**self.known_result() {
+            let (head, has_rest) = text::page(result, 0, MAX_PAGE_CHARS);
+            self.result_rest = result[head.len()..].chars().count();
+            (self.result, self.whole_result) = (head.into(), has_rest.then(|| result.into()));
         }
     }
 
-    /// Call it only once the run can no longer write and its leases are free.
+    /// As much of the result as this record holds.
+    pub fn known_result(&self) -> &Arc<str> {
+        self.whole_result.as_ref().unwrap_or(&self.result)
+    }
+
     pub fn finish(&mut self, ending: Ending, at_ms: u64) {
-        self.holds_lease = false;
+        (self.decided, self.landing, self.stuck) = (None, None, None);
         self.active_tools.clear();
         self.pending_requests.clear();
         (self.model.status, self.model.reasoning_active) = (ModelStatus::Idle, false);
-        if let Some((stage, phase)) = self.resting.take() {
+        // A compaction leaves the run as it found it.
+        if let Some((stage, phase)) = self.ended_as.take() {
             if ending.status != Status::Completed {
                 let message = ending.error.unwrap_or_else(|| text::word(&ending.status));
-                self.control_failed("compact", &message);
+                self.control_failed(at_ms, "compact", &message);
             }
-            return self.enter(stage, &phase);
+            return self.enter(stage, phase);
         }
         self.end_subagents();
-        match (ending.status, ending.phase) {
-            (Status::Cancelled, _) => self.log("run.cancelled", Value::Null),
-            (Status::TimedOut, _) => self.log("run.timeout", Value::Null),
-            (Status::Failed, _) => self.log("run.failed", json!({ "message": ending.error })),
-            (_, phase) if phase == Ending::RECOVERED.phase => {
-                self.log("run.recovered", Value::Null)
-            }
-            _ => {}
+        let kind = match (ending.status, ending.phase) {
+            (Status::Cancelled, _) => Some(EventKind::RunCancelled),
+            (Status::TimedOut, _) => Some(EventKind::RunTimeout),
+            (Status::Failed, _) => Some(EventKind::RunFailed),
+            (_, Phase::RecoveredIdle) => Some(EventKind::RunRecovered),
+            _ => None,
+        };
+        if let Some(kind) = kind {
+            let message = ending.error.as_ref().filter(|_| kind == EventKind::RunFailed);
+            self.log(at_ms, kind, json!({ "message": message }));
         }
         self.enter(ending.status, ending.phase);
         (self.error, self.finished_at_ms) = (ending.error, Some(at_ms));
-        self.log("settled", json!({ "status": ending.status }));
+        self.log(at_ms, EventKind::Settled, json!({ "status": ending.status }));
     }
 
     /// Ends a run whose bridge, and all that it started, is gone.
     pub fn interrupt(&mut self) {
         self.revision += REVISIONS_PAST_THE_JOURNAL;
+        self.holds_lease = false;
         let last_seen = self.events.back().map(|event| event.at_ms).max(self.last_activity_at_ms);
-        let ending = Ending::interrupted("its bridge ended before the run did");
+        let ending = match self.decided.take() {
+            Some(decided) => decided,
+            None if self.landed.is_some() => Ending::COMPLETED,
+            None => self.interruption("its bridge ended before the run did"),
+        };
         self.finish(ending, last_seen.unwrap_or(self.created_at_ms));
     }
-}
 
-impl Terms {
-    /// `cwd`, then the other resources, each key once with the stronger of its modes.
-    pub fn all_resources(&self) -> Vec<Resource> {
-        let mut all = vec![Resource { key: crate::paths::text(&self.cwd), mode: self.access }];
-        for resource in &self.resources {
-            match all.iter_mut().find(|known| known.key == resource.key) {
-                Some(known) => known.mode = known.mode.max(resource.mode),
-                None => all.push(resource.clone()),
-            }
-        }
-        all
+    /// An ending that says how this run can be taken up again.
+    pub fn interruption(&self, cause: &str) -> Ending {
+        let advice = match (&self.thread_id, &self.unsent_prompt) {
+            (_, Some(_)) => "the agent never got its task, so start it again with this `prompt`",
+            (Some(_), None) => "start a run with this threadId to go on",
+            (None, None) => "start it again",
+        };
+        Ending::failed(Phase::Interrupted, format!("{cause}; {advice}"))
     }
 
-    /// The resources that are paths.
-    pub fn roots(&self) -> Vec<Resource> {
-        let is_path = |resource: &Resource| std::path::Path::new(&resource.key).is_absolute();
-        self.all_resources().into_iter().filter(is_path).collect()
+    /// For a terminal run.
+    pub fn close(&mut self, at_ms: u64, removal: Option<Removal>) {
+        if self.stage != Status::Closed {
+            self.ended_as = Some((self.stage, self.phase));
+            self.enter(Status::Closed, Phase::Closed);
+            self.log(at_ms, EventKind::SessionClosed, Value::Null);
+        }
+        if let Some(removal) = removal {
+            self.note(at_ms, Fact::Removal(removal));
+        }
     }
 }
 
@@ -357,6 +247,3 @@ fn push_bounded<T>(list: &mut VecDeque<T>, item: T, limit: usize) {
     }
     list.push_back(item);
 }
-
-#[cfg(test)]
-mod tests;

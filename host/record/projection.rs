@@ -1,15 +1,16 @@
 //! What each of an adapter's events does to a run's record.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde_json::{Value, json};
 
 use super::{
-    ActiveTool, MAX_LISTED, Model, ModelStatus, Record, Status, Usage, bounded, bounded_object,
-    push_bounded,
+    ActiveTool, EventKind, MAX_LISTED, Model, ModelFailure, ModelStatus, Phase, Record, Status,
+    Usage, bounded, bounded_object, parse, push_bounded,
 };
-use crate::plugins::wit::{self, Activity, Event};
-use crate::{clock, text};
+use crate::plugins::wit::{self, Activity, Event, Report};
+use crate::text;
 
 /// The snapshot's fields that an adapter may set, and whether a change is worth a revision.
 const STATE_FIELDS: [(&str, bool); 5] = [
@@ -19,62 +20,103 @@ const STATE_FIELDS: [(&str, bool); 5] = [
     ("lastCheckpoint", false),
     ("native", false),
 ];
-const EVENT_FAMILIES: [&str; 5] = ["context.", "goal.", "background.", "subagent.", "transport."];
 const MAX_NAME_CHARS: usize = 200;
 const MAX_SUMMARY_CHARS: usize = 200;
 /// Of tools and of subagents. A snapshot lists fewer.
 const MAX_TRACKED: usize = 128;
 const MAX_REMEMBERED_IDS: usize = 100_000;
+const MAX_FAILURE_CHARS: usize = 600;
+
+/// Hashes of the tool calls and subagents that have been counted.
+#[derive(Default)]
+pub struct Counted(HashSet<u64>);
 
 impl Record {
-    pub fn apply(&mut self, event: Event) {
-        self.last_activity_at_ms = Some(clock::now_ms());
+    pub fn apply(&mut self, at_ms: u64, event: Event, counted: &mut Counted) {
+        self.last_activity_at_ms = Some(at_ms);
+        if matches!(event, Event::ReasoningStarted | Event::ToolStarted(_) | Event::Message(_)) {
+            self.model.last_error = None;
+        }
         match event {
             Event::ModelStarted(model) => {
                 self.model.model = model.map(Model::from).or(self.model.model.take());
-                self.model_became(ModelStatus::Running, "model.started", Value::Null);
+                self.model_became(at_ms, ModelStatus::Running, EventKind::ModelStarted, None);
             }
-            Event::ModelRetrying(reason) => {
+            Event::ModelRetrying(why) => {
                 self.model_became(
+                    at_ms,
                     ModelStatus::Retrying,
-                    "model.retrying",
-                    json!({ "message": reason }),
+                    EventKind::ModelRetrying,
+                    Some(why),
                 );
             }
-            Event::ModelError(reason) => {
-                self.model_became(ModelStatus::Error, "model.error", json!({ "message": reason }));
+            Event::ModelError(why) => {
+                self.model_became(at_ms, ModelStatus::Error, EventKind::ModelError, Some(why));
             }
             Event::ReasoningStarted => {
-                self.model_became(ModelStatus::Reasoning, "reasoning.started", Value::Null)
+                self.model_became(at_ms, ModelStatus::Reasoning, EventKind::ReasoningStarted, None);
             }
             Event::ReasoningEnded => {
-                self.model_became(ModelStatus::Running, "reasoning.ended", Value::Null)
+                self.model_became(at_ms, ModelStatus::Running, EventKind::ReasoningEnded, None);
             }
-            Event::ToolStarted(call) => self.tool_started(call),
-            Event::ToolEnded(result) => self.tool_ended(&result.id, result.failed),
+            Event::ToolStarted(call) if counted.is_new("tool", &call.id) => {
+                self.tool_started(at_ms, call);
+            }
+            Event::ToolEnded(result) => self.tool_ended(at_ms, &result.id, result.failed),
             Event::Message(message) => {
                 self.set_result(&message);
                 let (chars, preview) =
                     (message.chars().count(), text::clip(&message, MAX_SUMMARY_CHARS));
-                self.log("message.completed", json!({ "chars": chars, "preview": preview }));
+                let detail = json!({ "chars": chars, "preview": preview });
+                self.log(at_ms, EventKind::MessageCompleted, detail);
             }
             Event::Usage(usage) => self.usage = usage.into(),
             Event::Context(context) => self.update_context(&context),
-            Event::Subagent(subagent) => self.subagent_changed(subagent),
+            Event::Subagent(subagent) => self.subagent_changed(at_ms, subagent, counted),
             Event::Activity(activity) if self.stage.is_at_work() => match activity {
-                Activity::Working => self.enter(Status::Running, "agent"),
-                Activity::Paused => self.enter(Status::Paused, "goal-paused"),
-                Activity::Background => self.enter(Status::Background, "background"),
+                Activity::Working => self.enter(Status::Running, Phase::Agent),
+                Activity::Paused => self.enter(Status::Paused, Phase::GoalPaused),
+                Activity::Background => self.enter(Status::Background, Phase::Background),
                 Activity::Other(_) => {}
             },
             Event::State(state) => self.set_state(state),
-            Event::Other(other)
-                if EVENT_FAMILIES.iter().any(|family| other.name.starts_with(family)) =>
-            {
-                self.log(&name(&other.name), parse(&other.data));
+            Event::Other(other) => {
+                if let Some(kind) = EventKind::of_adapter(&name(&other.name)) {
+                    self.log(at_ms, kind, parse(&other.data));
+                }
             }
-            Event::Activity(_) | Event::Alive | Event::Other(_) => {}
+            Event::ToolStarted(_) | Event::Activity(_) | Event::Alive => {}
         }
+    }
+
+    pub fn apply_report(&mut self, report: Report) {
+        match report {
+            Report::Warning(warning) => self.warn(warning),
+            Report::ModelFailure(wit::ModelFailure {
+                message,
+                http_status,
+                retry_delay_ms,
+                ..
+            }) => {
+                let message = text::clip(&message, MAX_FAILURE_CHARS);
+                self.model.last_error = Some(ModelFailure { message, http_status, retry_delay_ms });
+            }
+            Report::ModelChanged(choice) => self.choose_model(choice.model, choice.thought_level),
+            Report::Unconfined(reason) => {
+                self.boundary = None;
+                self.warn(format!("its commands are not confined: {reason}"));
+            }
+            Report::Unseen(what) if self.unseen.len() < MAX_LISTED => {
+                self.unseen.push(text::clip(&what, MAX_FAILURE_CHARS));
+                self.unseen.dedup();
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn choose_model(&mut self, model: Option<wit::Model>, level: Option<String>) {
+        self.model.model = model.map(Into::into).or(self.model.model.take());
+        self.model.thought_level = level.as_deref().map(name);
     }
 
     pub fn update_context(&mut self, context: &wit::Context) {
@@ -96,47 +138,59 @@ impl Record {
         }
     }
 
-    fn model_became(&mut self, status: ModelStatus, event: &str, detail: Value) {
+    fn model_became(
+        &mut self,
+        at_ms: u64,
+        status: ModelStatus,
+        kind: EventKind,
+        why: Option<String>,
+    ) {
         (self.model.status, self.model.reasoning_active) =
             (status, status == ModelStatus::Reasoning);
-        self.log(event, detail);
+        if let Some(why) = &why {
+            let message = text::clip(why, MAX_FAILURE_CHARS);
+            self.model.last_error = Some(ModelFailure { message, ..ModelFailure::default() });
+        }
+        self.log(at_ms, kind, json!({ "message": why }));
     }
 
-    fn tool_started(&mut self, call: wit::ToolCall) {
-        if !self.is_first_sight("tool", &call.id) {
-            return;
-        }
+    fn tool_started(&mut self, at_ms: u64, call: wit::ToolCall) {
         self.counts.tool_calls += 1;
         let (id, name) = (name(&call.id), name(&call.name));
         let summary = call.summary.map(|summary| text::clip(&summary, MAX_SUMMARY_CHARS));
-        self.log("tool.started", json!({ "toolCallId": id, "toolName": name, "summary": summary }));
+        self.log(
+            at_ms,
+            EventKind::ToolStarted,
+            json!({ "toolCallId": id, "toolName": name, "summary": summary }),
+        );
         if self.active_tools.len() < MAX_TRACKED {
             self.active_tools.push(ActiveTool {
                 id,
                 name,
                 status: "running".into(),
-                started_at: clock::now_ms(),
+                started_at: at_ms,
             });
         }
         if self.stage == Status::Running {
-            self.enter(Status::Running, "tool");
+            self.enter(Status::Running, Phase::Tool);
         }
     }
 
-    fn tool_ended(&mut self, id: &str, failed: bool) {
+    fn tool_ended(&mut self, at_ms: u64, id: &str, failed: bool) {
         let id = name(id);
         let Some(place) = self.active_tools.iter().position(|tool| tool.id == id) else { return };
         let tool = self.active_tools.remove(place);
         self.log(
-            "tool.ended",
+            at_ms,
+            EventKind::ToolEnded,
             json!({ "toolCallId": id, "toolName": tool.name, "isError": failed }),
         );
         if self.stage == Status::Running && self.active_tools.is_empty() {
-            self.enter(Status::Running, "agent");
+            self.enter(Status::Running, Phase::Agent);
         }
     }
 
-    fn subagent_changed(&mut self, subagent: wit::Subagent) {
+    fn subagent_changed(&mut self, at_ms: u64, subagent: wit::Subagent, counted: &mut Counted) {
         let mut entry = bounded_object(parse(&subagent.extra));
         entry.append(&mut bounded_object(json!({
             "id": name(&subagent.id),
@@ -144,19 +198,19 @@ impl Record {
             "status": name(&subagent.status),
         })));
         let entry = Value::from(entry);
-        let is_new = self.is_first_sight("subagent", &subagent.id);
+        let is_new = counted.is_new("subagent", &subagent.id);
         if is_new {
             self.counts.subagents += 1;
-            self.log("subagent.started", entry.clone());
+            self.log(at_ms, EventKind::SubagentStarted, entry.clone());
         }
         let place = self.subagents.running.iter().position(|known| known["id"] == entry["id"]);
         let was_running = place.map(|place| self.subagents.running.remove(place)).is_some();
         if !subagent.ended && (is_new || was_running) && self.subagents.running.len() < MAX_TRACKED
         {
             self.subagents.running.push(entry);
-        } else if subagent.ended && self.is_first_sight("ended subagent", &subagent.id) {
+        } else if subagent.ended && counted.is_new("ended subagent", &subagent.id) {
             self.subagents.ended_total += 1;
-            self.log("subagent.ended", entry.clone());
+            self.log(at_ms, EventKind::SubagentEnded, entry.clone());
             push_bounded(&mut self.subagents.ended, entry, MAX_LISTED);
         }
     }
@@ -174,22 +228,19 @@ impl Record {
         };
         self.revision += u64::from(matters && old.unwrap_or_default() != value);
     }
+}
 
-    fn is_first_sight(&mut self, kind: &str, id: &str) -> bool {
-        if self.counted.len() >= MAX_REMEMBERED_IDS {
-            self.counted.clear();
+impl Counted {
+    fn is_new(&mut self, kind: &str, id: &str) -> bool {
+        if self.0.len() >= MAX_REMEMBERED_IDS {
+            self.0.clear();
         }
-        self.counted.insert(BuildHasherDefault::<DefaultHasher>::default().hash_one((kind, id)))
+        self.0.insert(BuildHasherDefault::<DefaultHasher>::default().hash_one((kind, id)))
     }
 }
 
 fn name(text: &str) -> String {
     text::clip(text, MAX_NAME_CHARS)
-}
-
-/// The JSON in one of the WIT's text fields, or null.
-pub fn parse(json: &str) -> Value {
-    serde_json::from_str(json).unwrap_or_default()
 }
 
 impl From<wit::Model> for Model {

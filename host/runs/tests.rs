@@ -8,11 +8,10 @@ use serde_json::{Value, json};
 use super::Bridge;
 use crate::mcp::Tools;
 use crate::private;
-use crate::record::snapshot;
 use crate::settings::Settings;
 
 async fn call(bridge: &Arc<Bridge>, tool: &str, arguments: Value) -> Value {
-    bridge.call(tool, snapshot::object(arguments)).await.unwrap().into()
+    bridge.call(tool, serde_json::from_value(arguments).unwrap()).await.unwrap().into()
 }
 
 async fn jump(seconds: u64) {

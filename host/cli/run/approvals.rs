@@ -7,12 +7,12 @@ use futures::StreamExt;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::cli::terminal::{Line, Stream, Tone};
-use crate::record::{PendingRequest, Record};
+use crate::record::{PendingRequest, Record, RequestKind};
 use crate::runs::Bridge;
+use crate::runs::calls::{self, Actor};
 use crate::runs::requests::{Control, ControlAction};
 
 const MAX_REPLY_BYTES: usize = 64 << 10;
-const QUESTION: &str = "question";
 
 pub struct Approvals {
     bridge: Arc<Bridge>,
@@ -41,8 +41,10 @@ impl Approvals {
 
     pub async fn ask(&mut self, record: &Record) {
         let Some(request) = record.pending_requests.first() else { return };
-        let (heading, prompt) = match request.kind.as_str() {
-            QUESTION => ("The agent asks:".into(), "Your answer, or nothing to decline: "),
+        let (heading, prompt) = match request.kind {
+            RequestKind::Question => {
+                ("The agent asks:".into(), "Your answer, or nothing to decline: ")
+            }
             _ => (
                 format!("The agent wants to use {}:", request.tool),
                 "Allow it? [y/N, or a reason to refuse] ",
@@ -73,13 +75,13 @@ impl Approvals {
         if reply.is_none() || !std::io::stdin().is_terminal() {
             let _ = Stream::Err.lines([Line::new()]).await;
         }
-        let (action, prompt) = decision(request.kind == QUESTION, reply.as_deref());
+        let (action, prompt) = decision(request.kind == RequestKind::Question, reply.as_deref());
         let control = Control {
             request_id: Some(request.request_id),
             prompt,
             ..Control::new(run_id, action)
         };
-        if let Err(error) = self.bridge.control(control).await {
+        if let Err(error) = calls::control(&self.bridge, Actor::Person, control).await {
             let _ = Stream::Err.lines(Tone::Warning.lines(&error.message)).await;
         }
     }

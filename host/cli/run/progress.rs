@@ -64,7 +64,7 @@ impl Progress {
         let is_live = !record.is_terminal() && record.pending_requests.is_empty();
         if let Some(width) = Stream::Err.width().filter(|_| is_live && Stream::Err.is_screen()) {
             let (id, spending) = (words::short_id(&record.run_id), words::spending(record));
-            let status = Tone::Faint.of(format!("{id}  {spending}  {}", words::activity(record)));
+            let status = Tone::Faint.of(format!("{id}  {spending}  {}", record.activity()));
             // A line that wrapped could not be redrawn, and the terminal may add "^C".
             let _ = Stream::Err.redraw(&[status.cut_to(width.saturating_sub(3))]).await;
         }

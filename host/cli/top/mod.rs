@@ -1,5 +1,6 @@
 //! `top`: a live view of every bridge's runs. This file has its state and keys.
 
+mod acts;
 mod screen;
 
 use std::io::IsTerminal;
@@ -13,32 +14,35 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use ratatui::DefaultTerminal;
 
+use self::acts::Act;
 use super::ps::Listing;
-use super::terminal::{Span, Stream, Tone};
-use super::words;
+use super::report;
+use super::terminal::{Line, Span, Stream, Tone};
 use crate::process;
 use crate::record::Record;
-use crate::runs::Bridge;
-use crate::runs::requests::{Control, ControlAction};
+use crate::runs::{Bridge, calls};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const FINISHED_RUNS: u32 = 50;
 const SCROLL_LINES: u16 = 5;
+const MAX_DIFF_LINES: usize = 5000;
 
 struct Top {
     listing: Listing,
     /// With its result. The selection stays with this run as the list changes.
     selected: Option<Record>,
     scroll: u16,
-    /// The run that `y` would cancel.
-    doomed: Option<Record>,
+    /// Shown in place of the selected run's details.
+    diff: Option<Vec<Line>>,
+    act: Option<Act>,
     notice: Option<Span>,
 }
 
 enum Wish {
     Nothing,
     Select(String),
-    Cancel(Box<Record>),
+    Diff(Box<Record>),
+    Perform(Act),
     Quit,
 }
 
@@ -49,7 +53,7 @@ pub async fn run(bridge: &Arc<Bridge>) -> Result<()> {
     );
     let termination = process::termination()?;
     let listing = Listing::read(bridge, FINISHED_RUNS).await?;
-    let top = Top { listing, selected: None, scroll: 0, doomed: None, notice: None };
+    let top = Top { listing, selected: None, scroll: 0, diff: None, act: None, notice: None };
     let mut terminal = ratatui::try_init()?;
     let outcome = tokio::select! {
         outcome = top.attend(bridge, &mut terminal) => outcome,
@@ -65,17 +69,18 @@ impl Top {
         let (mut input, mut ticks) = (EventStream::new(), tokio::time::interval(REFRESH_INTERVAL));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         // A frozen bridge is slow to refuse, and the keys must work meanwhile.
-        let mut cancels = FuturesUnordered::<LocalBoxFuture<Span>>::new();
+        let mut acts = FuturesUnordered::<LocalBoxFuture<Span>>::new();
         loop {
             tokio::select! {
                 biased;
                 event = input.next() => match self.handle(event.transpose()?) {
                     Wish::Nothing => {}
                     Wish::Select(run_id) => self.selected = bridge.journal.run(&run_id).await?,
-                    Wish::Cancel(run) => cancels.push(Box::pin(cancel(bridge, run))),
+                    Wish::Diff(run) => self.diff = Some(diff(bridge, &run).await),
+                    Wish::Perform(act) => acts.push(Box::pin(act.perform(bridge))),
                     Wish::Quit => return Ok(()),
                 },
-                Some(notice) = cancels.next() => self.notice = Some(notice),
+                Some(notice) = acts.next() => self.notice = Some(notice),
                 _ = ticks.tick() => self.refresh(bridge).await?,
             }
             terminal.draw(|frame| screen::draw(frame, &mut self))?;
@@ -107,10 +112,18 @@ impl Top {
 
     fn press(&mut self, key: KeyEvent) -> Wish {
         self.notice = None;
-        match (key.code, self.doomed.take()) {
+        match (key.code, self.act.take()) {
             (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => return Wish::Quit,
-            (KeyCode::Char('y'), Some(run)) => return Wish::Cancel(run.into()),
+            (KeyCode::Enter, Some(act)) if act.takes_text() => return Wish::Perform(act),
+            (code, Some(mut act)) if act.takes_text() && code != KeyCode::Esc => {
+                if code.is_backspace() || code.as_char().is_some() {
+                    act.type_in(code.as_char());
+                }
+                self.act = Some(act);
+            }
+            (KeyCode::Char('y'), Some(act)) => return Wish::Perform(act),
             (_, Some(_)) => {}
+            (KeyCode::Char('d') | KeyCode::Esc, _) if self.diff.is_some() => self.diff = None,
             (KeyCode::Char('q') | KeyCode::Esc, _) => return Wish::Quit,
             (KeyCode::Up | KeyCode::Char('k'), _) => {
                 return self.select(self.place().saturating_sub(1));
@@ -120,8 +133,14 @@ impl Top {
             (KeyCode::End, _) => return self.select(self.listing.runs.len().saturating_sub(1)),
             (KeyCode::PageUp, _) => self.scroll = self.scroll.saturating_sub(SCROLL_LINES),
             (KeyCode::PageDown, _) => self.scroll = self.scroll.saturating_add(SCROLL_LINES),
-            (KeyCode::Char('c'), _) => {
-                self.doomed = self.selected.clone().filter(|run| !run.is_terminal())
+            (KeyCode::Char('d'), _) if let Some(run) = &self.selected => {
+                self.scroll = 0;
+                return Wish::Diff(run.clone().into());
+            }
+            (KeyCode::Char(letter), _) if let Some(run) = &self.selected => {
+                // What is to be approved must be in view.
+                self.diff.take_if(|_| letter == 'a');
+                self.act = Act::begin(letter, run);
             }
             _ => {}
         }
@@ -129,14 +148,26 @@ impl Top {
     }
 
     fn select(&mut self, place: usize) -> Wish {
-        self.scroll = 0;
+        (self.scroll, self.diff) = (0, None);
         self.listing.runs.get(place).map_or(Wish::Nothing, |run| Wish::Select(run.run_id.clone()))
     }
 }
 
-async fn cancel(bridge: &Arc<Bridge>, run: Box<Record>) -> Span {
-    match bridge.control(Control::new(&run.run_id, ControlAction::Cancel)).await {
-        Ok(_) => Tone::Plain.of(format!("{} was told to stop", words::name(&run))),
-        Err(error) => Tone::Bad.of(error.message),
+/// What `land` would land while there is a worktree, and else what the run changed.
+async fn diff(bridge: &Bridge, run: &Record) -> Vec<Line> {
+    let diff = match &run.settings.worktree {
+        Some(worktree) if worktree.path.exists() => {
+            calls::thread_changes(bridge, run).await.map(|changes| changes.diff)
+        }
+        _ => bridge.journal.diff(&run.run_id).await.map(Option::unwrap_or_default),
+    };
+    match diff {
+        Ok(diff) if diff.is_empty() => Tone::Faint.lines("No changes are known.").collect(),
+        Ok(diff) => {
+            let rest = diff.lines().nth(MAX_DIFF_LINES).map(|_| "`diff` prints the rest.");
+            let rest = rest.map(|note| vec![Tone::Warning.of(note)]);
+            report::diff(&diff).take(MAX_DIFF_LINES).chain(rest).collect()
+        }
+        Err(error) => Tone::Bad.lines(&error.message).collect(),
     }
 }

@@ -6,16 +6,15 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text;
 use ratatui::widgets::{Block, Borders, List, ListState, Paragraph};
 
-use super::Top;
+use super::{Act, Top};
 use crate::cli::terminal::{Line, Stream, Tone};
 use crate::cli::{report, words};
 use crate::record::{Record, Status};
 
 const MARKER: &str = "> ";
 const NO_MARKER: &str = "  ";
-const KEYS: &str = "q quit  ↑↓ select  c cancel  PgUp/PgDn scroll";
-/// `show` prints the rest.
-const MAX_RESULT_CHARS: usize = 20_000;
+const KEYS: &str =
+    "q quit  ↑↓ select  a approve  n deny  s steer  d diff  l land  x discard  c cancel";
 
 pub fn draw(frame: &mut Frame, top: &mut Top) {
     let rows = top.listing.runs.len().clamp(1, usize::from(frame.area().height / 5 * 2).max(1));
@@ -42,12 +41,15 @@ pub fn draw(frame: &mut Frame, top: &mut Top) {
         Some(run) => top.scroll = draw_detail(frame, detail, top, run),
         None => frame.render_widget("  No runs yet. Those of every bridge will show here.", list),
     }
-    let last_line = match (&top.doomed, &top.notice) {
-        (Some(run), _) => Tone::Warning.of(format!("y cancels {}", words::name(run))),
+    let last_line = match (&top.act, &top.notice) {
+        (Some(act), _) => act.prompt(),
         (None, Some(notice)) => notice.clone(),
         (None, None) => Tone::Faint.of(KEYS),
     };
-    frame.render_widget(styled(vec![last_line]), footer);
+    // The end of a long line is where the person is typing.
+    let is_typing = top.act.as_ref().is_some_and(Act::takes_text);
+    let hidden = if is_typing { last_line.width().saturating_sub(footer.width.into()) } else { 0 };
+    frame.render_widget(Paragraph::new(styled(vec![last_line])).scroll((0, hidden as u16)), footer);
 }
 
 fn totals(runs: &[Record]) -> Line {
@@ -80,14 +82,16 @@ fn draw_detail(frame: &mut Frame, area: Rect, top: &Top, run: &Record) -> u16 {
     let mut lines = vec![report::directory(run)];
     lines.extend(report::branch(run));
     lines.extend(report::troubles(run, &top.listing.blockers(run)));
+    lines.extend(report::delivery(run));
     lines.extend(report::changes(run));
     let shows_result = run.is_terminal() && !run.result.is_empty();
     if shows_result {
         lines.push(Line::new());
-        lines.extend(Tone::Plain.lines(&crate::text::clip(&run.result, MAX_RESULT_CHARS)));
+        lines.extend(Tone::Plain.lines(&run.result));
     }
+    let lines = top.diff.as_ref().unwrap_or(&lines);
     let mut lines: Vec<_> = lines.iter().flat_map(|line| fold(line, width)).collect();
-    if !shows_result {
+    if !shows_result && top.diff.is_none() {
         let events = run.events.iter().filter(|event| report::is_notable(event));
         let latest: Vec<_> = events.rev().take(height.saturating_sub(lines.len())).collect();
         lines.extend(latest.into_iter().rev().map(|event| styled(report::event(event))));

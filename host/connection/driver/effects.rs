@@ -1,11 +1,13 @@
 //! Performs one effect. An error here is the adapter's fault.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use futures::future::{BoxFuture, ready};
+use futures::future::{BoxFuture, OptionFuture, ready};
 use futures::{FutureExt, TryFutureExt};
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Driver, RunningProcess};
@@ -13,26 +15,33 @@ use crate::connection::pipes::{self, Writer};
 use crate::connection::{Listener, code_of, files, http};
 use crate::error::Result;
 use crate::plugins::wit::{self, Effect, FailureCode, Input, Operation, Product};
-use crate::process::{self, Launch};
+use crate::process::{self, Keeping, Launch};
+use crate::sandbox::shell::Shell;
 use crate::{paths, settings};
 
 const MAX_OPEN_REQUESTS: usize = 4096;
 
 impl Driver<'_> {
-    pub(super) fn perform(&mut self, effect: Effect) -> anyhow::Result<()> {
+    /// `rules` are the agent's own, by the permission request that each singles out.
+    pub(super) fn perform(
+        &mut self,
+        effect: Effect,
+        rules: &HashMap<u64, String>,
+    ) -> anyhow::Result<()> {
         match effect {
             Effect::Reply((id, answer)) => {
                 ensure!(id <= self.last_command, "it answered command {id}, which was never sent");
                 let answer = self.masked(answer);
                 if let Some(reply) = self.replies.remove(&id) {
-                    let _ = reply.send(answer);
+                    let _ = reply.answer.send(answer);
                 }
             }
             Effect::Emit((run, mut event)) => {
-                if let wit::Event::ModelError(reason) | wit::Event::ModelRetrying(reason) =
-                    &mut event
+                if let wit::Event::ModelError(text)
+                | wit::Event::ModelRetrying(text)
+                | wit::Event::ToolStarted(wit::ToolCall { summary: Some(text), .. }) = &mut event
                 {
-                    *reason = self.secrets.mask(reason);
+                    *text = self.secrets.mask(text);
                 }
                 if let Some(listener) = self.listener(run)? {
                     listener.event(event);
@@ -43,9 +52,13 @@ impl Driver<'_> {
                     self.requests.len() < MAX_OPEN_REQUESTS,
                     "it floods the host with requests"
                 );
-                let (work, inputs) = (self.operate(id, operation)?, self.inputs.clone());
-                let task =
-                    async move { drop(inputs.send(Input::Completed((id, work.await))).await) };
+                let turns = is_on_files(&operation).then(|| self.file_turns.clone());
+                let (work, inputs) =
+                    (self.operate(id, operation, rules.get(&id))?, self.inputs.clone());
+                let task = async move {
+                    let _turn = OptionFuture::from(turns.map(Semaphore::acquire_owned)).await;
+                    let _ = inputs.send(Input::Completed((id, work.await))).await;
+                };
                 self.requests.insert(id, AbortOnDropHandle::new(tokio::spawn(task)));
             }
             Effect::Cancel(id) => drop(self.requests.remove(&id)),
@@ -79,7 +92,7 @@ impl Driver<'_> {
     }
 
     /// `None` for a run that has left.
-    fn listener(&self, run: u64) -> anyhow::Result<Option<Arc<dyn Listener>>> {
+    pub(super) fn listener(&self, run: u64) -> anyhow::Result<Option<Arc<dyn Listener>>> {
         let state = self.connection.state.lock();
         ensure!(
             (1..=state.last_run).contains(&run),
@@ -92,6 +105,7 @@ impl Driver<'_> {
         &self,
         id: u64,
         operation: Operation,
+        rule: Option<&String>,
     ) -> anyhow::Result<BoxFuture<'static, std::result::Result<Product, wit::Failure>>> {
         let unreachable = |cause| FailureCode::Unavailable.failure(cause);
         Ok(match self.grants.check(operation)? {
@@ -117,9 +131,18 @@ impl Driver<'_> {
             Operation::EventStream(request) => {
                 http::stream(id, request, self.inputs.clone()).map_err(unreachable).boxed()
             }
-            Operation::Permission(request) => match self.listener(request.run)? {
+            Operation::Permission(request) if self.would_go_unconfined(&request) => {
+                let reason = "the bridge's stand-in for the shell was removed, so no command can be confined";
+                ready(Ok(Product::Decision(wit::Decision::Deny(reason.into())))).boxed()
+            }
+            Operation::Permission(mut request) => match self.listener(request.run)? {
                 Some(listener) => {
-                    listener.ask(request).map(|decision| Ok(Product::Decision(decision))).boxed()
+                    request.summary = self.secrets.mask_known(request.summary);
+                    let decision = match rule {
+                        Some(rule) => listener.ask_singled_out(request, self.secrets.mask(rule)),
+                        None => listener.ask(request),
+                    };
+                    decision.map(|decision| Ok(Product::Decision(decision))).boxed()
                 }
                 None => ready(Ok(Product::Decision(wit::Decision::Deny("the run is over".into()))))
                     .boxed(),
@@ -131,12 +154,34 @@ impl Driver<'_> {
         })
     }
 
+    fn would_go_unconfined(&self, request: &wit::PermissionRequest) -> bool {
+        matches!(request.access, wit::Access::Execute(_))
+            && self.connection.state.lock().shell.as_ref().is_some_and(|shell| !shell.is_intact())
+    }
+
+    fn start(&self, mut launch: Launch) -> std::io::Result<process::Started> {
+        let state = &mut *self.connection.state.lock();
+        if let Some(shell) = &state.shell {
+            let holds_secret = |value: &String| self.secrets.occur_in(value);
+            let secret =
+                launch.variables.iter().filter(|(_, value)| value.iter().any(holds_secret));
+            shell.withhold(secret.map(|(name, _)| name.clone()).collect())?;
+        }
+        if let Some(sole) = &self.surroundings.sole {
+            state
+                .held
+                .extend(sole.confine_agent(&mut launch, state.shell.as_ref().map(Shell::folder))?);
+        }
+        let deadlines = Some(self.connection.deadlines.subscribe());
+        process::start_with(launch, Keeping { deadlines, merges_output: false })
+    }
+
     fn spawn(&mut self, process: wit::Process) -> anyhow::Result<()> {
         self.grants.check_spawn(&process)?;
         ensure!(self.process.is_none(), "it started a second process while the first was running");
         let config = &self.connection.backend.config;
         let configured = config.env.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
-        let mut launch = Launch {
+        let launch = Launch {
             program: process.program.into(),
             arguments: config
                 .command
@@ -150,18 +195,18 @@ impl Driver<'_> {
             mark: self.surroundings.mark.clone(),
             owner_lock: self.surroundings.owner_lock.clone(),
         };
-        if let Some(sandbox) = &self.surroundings.sandbox {
-            sandbox.confine(&mut launch);
-        }
         let (name, cwd) = (self.connection.backend.name.clone(), paths::text(&launch.cwd));
         let inputs = self.inputs.clone();
         let exited = |code, description| Input::Exited(wit::ProcessExit { code, description });
-        let (stdin, task) = match process::start(launch) {
-            Ok(process::Started { stdin, stdout, tree }) => {
+        let (stdin, task) = match self.start(launch) {
+            Ok(process::Started { stdin, stdout, tree, stderr_tail }) => {
                 let ((stdin, writing), exit) = (Writer::new(stdin), tree.exit());
-                self.connection.state.lock().tree = Some(Arc::new(tree));
+                let state = &mut *self.connection.state.lock();
+                let greeting = process::Tail::default();
+                state.tree = Some(Arc::new(tree));
+                state.printed = Some(([stderr_tail, greeting.clone()], self.secrets.clone()));
                 let reading = async move {
-                    let exit = pipes::read(stdout, exit, &inputs).await;
+                    let exit = pipes::read(stdout, greeting, exit, &inputs).await;
                     let _ = inputs.send(exited(exit.code, exit.describe(&name))).await;
                 };
                 (Some(stdin), futures::future::join(writing, reading).map(drop).boxed())
@@ -175,4 +220,11 @@ impl Driver<'_> {
             Some(RunningProcess { stdin, _pipes: AbortOnDropHandle::new(tokio::spawn(task)) });
         Ok(())
     }
+}
+
+fn is_on_files(operation: &Operation) -> bool {
+    matches!(
+        operation,
+        Operation::ReadFile(_) | Operation::ListDirectory(_) | Operation::WriteFile(_)
+    )
 }

@@ -1,30 +1,37 @@
 //! The loop of a connection: hand the adapter an input, and perform the effects that it returns.
 
 mod effects;
+mod notes;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use tokio::sync::{mpsc, oneshot};
+use futures::FutureExt;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pipes::Writer;
 use super::recording::{Recorder, Step};
-use super::secrets::Secrets;
-use super::{Call, Closure, Connection, Grants};
+use super::{Call, Connection, Disconnection, Grants, Reply};
 use crate::error::{Code, Error, Result};
-use crate::plugins::wasm::Guest;
+use crate::plugins::wasm::{Guest, LoadError};
 use crate::plugins::wit::{self, Input};
 use crate::process::lineage::Mark;
-use crate::process::sandbox::Sandbox;
+use crate::sandbox::Commands;
+use crate::sandbox::shell::Shell;
+use crate::secrets::Secrets;
 use crate::settings::Settings;
 use crate::{clock, paths, private};
 
 /// A backend that floods is then held up by its own pipe.
 const QUEUED_INPUTS: usize = 2;
+/// Each takes a thread, and holds its result until the adapter has taken that.
+const FILE_OPERATIONS_AT_ONCE: usize = 4;
 /// Effects in a row that no command and no frame has caused: an adapter that keeps itself busy.
 const MAX_UNPROMPTED_EFFECTS: usize = 200_000;
 
@@ -33,7 +40,10 @@ pub struct Surroundings {
     pub settings: Arc<Settings>,
     pub mark: Mark,
     pub owner_lock: Arc<File>,
-    pub sandbox: Option<Sandbox>,
+    /// The owner's folder for temporary files.
+    pub scratch: PathBuf,
+    /// The commands of the run that has the connection to itself.
+    pub sole: Option<Arc<Commands>>,
     pub nonce: String,
 }
 
@@ -46,8 +56,9 @@ struct Driver<'a> {
     recorder: Option<Recorder>,
     inputs: mpsc::Sender<Input>,
     last_command: u64,
-    replies: HashMap<u64, oneshot::Sender<Result<wit::Answer>>>,
+    replies: HashMap<u64, Reply>,
     requests: HashMap<u64, AbortOnDropHandle<()>>,
+    file_turns: Arc<Semaphore>,
     process: Option<RunningProcess>,
     unprompted_effects: usize,
 }
@@ -70,6 +81,10 @@ pub async fn serve(
         let error = driver.run(calls, received).await;
         Err::<(), _>(error.code.error(driver.secrets.mask(&error.message)))
     };
+    let serving = async {
+        let served = AssertUnwindSafe(serving).catch_unwind().await.ok();
+        served.unwrap_or_else(|| Err(Code::Internal.error("the bridge hit a bug; see its stderr")))
+    };
     let ending = connection.stop.run_until_cancelled(serving).await.and_then(Result::err);
     connection.stop.cancel();
     let tree = connection.state.lock().tree.clone();
@@ -80,13 +95,15 @@ pub async fn serve(
     let name = &connection.backend.name;
     let mut state = connection.state.lock();
     state.listeners.clear();
+    state.held.clear();
+    state.shell = None;
     let deliberate = ending.is_none();
     let error =
         ending.inspect(|error| tracing::info!(backend = name, "{error}")).unwrap_or_else(|| {
             let reason = state.stop_reason.as_deref().unwrap_or("the bridge is closing");
             Code::BackendUnavailable.error(format_args!("{name} was ended, as {reason}"))
         });
-    connection.closure.send_replace(Some(Closure { error, deliberate }));
+    connection.disconnection.send_replace(Some(Disconnection { error, deliberate }));
 }
 
 impl<'a> Driver<'a> {
@@ -97,15 +114,28 @@ impl<'a> Driver<'a> {
     ) -> Result<Self> {
         let (backend, settings) = (&connection.backend, &surroundings.settings);
         let compiled = backend.adapter.compiled(&settings.cache_directory()).await;
-        let compiled = compiled.map_err(|defect| fault(connection, defect))?;
+        let compiled = compiled.map_err(|failure| match failure {
+            LoadError::Defect(defect) => fault(connection, defect),
+            LoadError::Passing(cause) => backend.unloaded(cause),
+        })?;
         let environment =
             environment(connection, &surroundings).map_err(|cause| Code::Internal.error(cause))?;
+        let (scratch, sole) = (&surroundings.scratch, surroundings.sole.clone());
+        let shell = Shell::open(backend, scratch, &surroundings.nonce, sole).map_err(|cause| {
+            Code::Internal.error(format_args!(
+                "cannot make the agent's shell in {}: {cause}",
+                scratch.display()
+            ))
+        })?;
+        let wrapper = shell.as_ref().map(Shell::for_adapter);
+        connection.state.lock().shell = shell;
         let mut secrets = Secrets::of_environment();
         secrets.learn(&environment.secret);
         backend.config.env.iter().for_each(|(name, value)| secrets.learn_named(name, value));
         let recorder = settings.record_directory.as_ref().map(|directory| {
+            let (manifest, wrapper) = (backend.manifest(), wrapper.clone());
             let recorder =
-                Recorder::create(directory, backend.manifest(), &environment, &mut secrets);
+                Recorder::create(directory, manifest, &environment, wrapper, &mut secrets);
             recorder.map_err(|cause| {
                 Code::Internal.error(format_args!(
                     "cannot record in {}: {cause}; check AGENT_MCP_RECORD",
@@ -114,9 +144,12 @@ impl<'a> Driver<'a> {
             })
         });
         let guest = Guest::new(&compiled, &environment).await;
+        let mut guest =
+            guest.map_err(|cause| fault(connection, secrets.mask(&format!("{cause:#}"))))?;
+        guest.exchange().wrapper = wrapper;
         Ok(Self {
             connection,
-            guest: guest.map_err(|cause| fault(connection, secrets.mask(&format!("{cause:#}"))))?,
+            guest,
             grants: Grants::new(backend, &environment),
             recorder: recorder.transpose()?,
             surroundings,
@@ -125,6 +158,7 @@ impl<'a> Driver<'a> {
             last_command: 0,
             replies: HashMap::new(),
             requests: HashMap::new(),
+            file_turns: Semaphore::new(FILE_OPERATIONS_AT_ONCE).into(),
             process: None,
             unprompted_effects: 0,
         })
@@ -136,9 +170,9 @@ impl<'a> Driver<'a> {
         mut inputs: mpsc::Receiver<Input>,
     ) -> Error {
         loop {
-            let mut input = tokio::select! {
+            let (mut input, detail) = tokio::select! {
                 Some(call) = calls.recv() => self.command(call),
-                Some(input) = inputs.recv() => input,
+                Some(input) = inputs.recv() => (input, None),
             };
             let mut exit = None;
             match &mut input {
@@ -150,7 +184,7 @@ impl<'a> Driver<'a> {
                 Input::Command(_) | Input::Frames(_) => self.unprompted_effects = 0,
                 Input::Completed(_) | Input::Other(_) => {}
             }
-            if let Err(cause) = self.step(input).await {
+            if let Err(cause) = self.step(input, detail).await {
                 return fault(self.connection, cause);
             }
             if let Some(description) = exit.filter(|_| self.process.is_none()) {
@@ -159,39 +193,46 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn command(&mut self, Call { run, action, reply }: Call) -> Input {
+    fn command(&mut self, call: Call) -> (Input, Option<wit::Detail>) {
+        let Call { run, action, detail, reply } = call;
         if let wit::Action::Open(request) = &action {
             request
                 .mcp_servers
                 .iter()
                 .for_each(|server| self.secrets.learn_mcp_entry(&server.entry));
+            let listener = run.and_then(|run| self.listener(run).ok()?);
+            listener.inspect(|listener| listener.learn(&self.secrets));
         }
-        self.replies.retain(|_, waiting| !waiting.is_closed());
+        self.replies.retain(|_, waiting| !waiting.answer.is_closed());
         self.last_command += 1;
         self.replies.insert(self.last_command, reply);
-        Input::Command(wit::Command { id: self.last_command, run, action })
+        (Input::Command(wit::Command { id: self.last_command, run, action }), detail)
     }
 
-    async fn step(&mut self, input: Input) -> anyhow::Result<()> {
+    async fn step(&mut self, input: Input, detail: Option<wit::Detail>) -> anyhow::Result<()> {
         let now_ms = clock::now_ms();
+        let recorded_detail = self.recorder.as_ref().and_then(|_| detail.clone());
+        self.guest.exchange().begin(detail);
         let effects = self.guest.handle(now_ms, &input).await;
+        let notes = self.guest.exchange().end();
         for line in self.guest.log() {
             tracing::info!(backend = self.connection.backend.name, "{}", self.secrets.mask(line));
         }
         if let Some(recorder) = &mut self.recorder {
-            let step = Step { now_ms, input, effects: effects.as_ref().ok().cloned() };
+            let (effects, notes) = (effects.as_ref().ok().cloned(), Some(notes.clone()));
+            let step = Step { now_ms, input, detail: recorded_detail, effects, notes };
             if let Err(cause) = recorder.record(step, &mut self.secrets) {
                 tracing::warn!("the recording stops here: {cause:#}");
                 self.recorder = None;
             }
         }
         let effects = effects?;
-        self.unprompted_effects += effects.len();
+        self.unprompted_effects += effects.len() + notes.len();
         ensure!(
             self.unprompted_effects <= MAX_UNPROMPTED_EFFECTS,
             "it floods the host with effects"
         );
-        effects.into_iter().try_for_each(|effect| self.perform(effect))
+        self.perform_all(effects, notes)
     }
 }
 

@@ -1,25 +1,11 @@
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use super::*;
-use crate::git::Baseline;
 use crate::git::snapshot::MAX_FILE_BYTES;
+use crate::git::{Changes, Git};
 
 async fn take(fixture: &Fixture, directory: &str) -> Baseline {
-    Baseline::take(&fixture.repository.join(directory), &fixture.root.join("scratch"))
-        .await
-        .unwrap()
-        .unwrap()
-}
-
-async fn summary(baseline: &Baseline) -> Vec<String> {
-    let files = baseline.changes().await.unwrap().files;
-    files
-        .iter()
-        .map(|file| {
-            format!("{:?} {} +{} -{}", file.status, file.path, file.additions, file.deletions)
-        })
-        .collect()
+    fixture.baseline(&fixture.repository.join(directory), None, &Guard::default()).await
 }
 
 fn contents(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -33,11 +19,13 @@ fn contents(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 async fn there_is_no_baseline_where_git_sees_nothing() {
     let fixture = Fixture::new();
     write(&fixture.repository, "out.log/deep/er/file", "x");
+    let folder = fixture.root.join("baseline");
     for directory in
         ["..", ".git", "out.log", "out.log/deep/er"].map(|name| fixture.repository.join(name))
     {
         assert!(
-            Baseline::take(&directory, &fixture.root).await.unwrap().is_none(),
+            Baseline::create(&directory, &folder, None, &Guard::default()).await.unwrap().is_none()
+                && !folder.exists(),
             "{directory:?}"
         );
     }
@@ -95,22 +83,18 @@ async fn old_files_that_stop_being_ignored_do_not_count() {
 }
 
 #[tokio::test]
-async fn the_repository_is_untouched_and_no_scratch_file_stays() {
+async fn it_outlasts_its_process_and_leaves_the_repository_untouched() {
     let fixture = Fixture::new();
     git(&fixture.repository, "update-index --split-index");
     write(&fixture.repository, "a", "dirt\n");
     let before = contents(&fixture.repository.join(".git"));
-    let baseline = take(&fixture, "").await;
+    let folder = take(&fixture, "").await.place.folder;
     write(&fixture.repository, "b", "owt\n");
+    let baseline = Baseline::open(&folder).await.unwrap().unwrap();
     assert_eq!(summary(&baseline).await, ["Modified b +1 -1"]);
-    drop(baseline);
     assert!(contents(&fixture.repository.join(".git")) == before);
-    let emptied = async {
-        while fixture.root.join("scratch").read_dir().unwrap().count() > 0 {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(120), emptied).await.unwrap();
+    Baseline::remove(&folder).await;
+    assert!(Baseline::open(&folder).await.unwrap().is_none() && !folder.exists());
 }
 
 #[tokio::test]
@@ -169,7 +153,7 @@ async fn an_ignored_directory_counts_if_it_has_tracked_files() {
 #[tokio::test]
 async fn files_outside_a_sparse_checkout_are_not_deleted() {
     let fixture = Fixture::new();
-    git(&fixture.repository, "sparse-checkout set --sparse-index other");
+    git(&fixture.repository, "sparse-checkout init --cone --sparse-index");
     let baseline = take(&fixture, "").await;
     write(&fixture.repository, "a", "work\n");
     commit(&fixture.repository);
@@ -177,7 +161,7 @@ async fn files_outside_a_sparse_checkout_are_not_deleted() {
 }
 
 #[tokio::test]
-async fn binary_and_huge_files_are_listed_without_their_content() {
+async fn huge_files_are_listed_without_their_content() {
     let fixture = Fixture::new();
     let resize = |name: &str, extra: u64| {
         fs::File::create(fixture.repository.join(name))
@@ -196,7 +180,8 @@ async fn binary_and_huge_files_are_listed_without_their_content() {
         summary(&baseline).await,
         ["Added binary +0 -0", "Modified grows +0 -0", "Added huge +0 -0"]
     );
-    assert_eq!(baseline.changes().await.unwrap().diff.matches("Binary files").count(), 3);
+    let changes = baseline.changes().await.unwrap();
+    assert!(changes.diff_is_partial && changes.diff.matches("Binary files").count() == 2);
 }
 
 #[tokio::test]
@@ -247,7 +232,7 @@ async fn nested_repositories_count_but_nested_worktrees_do_not() {
 async fn a_linked_worktree_has_its_own_changes() {
     let fixture = Fixture::new();
     let worktree = fixture.worktree("w").await;
-    let baseline = Baseline::take(&worktree.path, &fixture.root).await.unwrap().unwrap();
+    let baseline = fixture.baseline(&worktree.path, Some(&worktree), &Guard::default()).await;
     write(&fixture.repository, "a", "other\n");
     write(&worktree.path, "b", "work\n");
     commit(&worktree.path);
@@ -301,4 +286,108 @@ async fn no_program_of_the_repository_runs() {
     assert_eq!(fs::read_to_string(&mark).ok(), None);
     isolated("git", top).arg("status").output().unwrap();
     assert!(mark.exists(), "plain git should have run them");
+}
+
+#[tokio::test]
+async fn files_that_git_was_told_not_to_watch_count() {
+    let fixture = Fixture::new();
+    let top = &fixture.repository;
+    git(top, "update-index --assume-unchanged a sub/c");
+    git(top, "update-index --skip-worktree b");
+    write(top, "a", "one\ndirt\n");
+    let baseline = take(&fixture, "").await;
+    write(top, "a", "one\ndirt\nwork\n");
+    write(top, "b", "work\n");
+    fs::remove_file(top.join("sub/c")).unwrap();
+    let expected = ["Modified a +1 -0", "Modified b +1 -1", "Deleted sub/c +0 -1"];
+    assert_eq!(summary(&baseline).await, expected);
+}
+
+#[tokio::test]
+async fn a_worktree_has_changes_after_its_repository_was_moved() {
+    let fixture = Fixture::new();
+    let mut worktree = fixture.worktree("w").await;
+    fs::rename(&fixture.repository, fixture.root.join("moved")).unwrap();
+    let made = make(&mut worktree).await;
+    assert!(!made.is_new && made.warnings[0].contains("git worktree repair"), "{made:?}");
+    let baseline = fixture.baseline(&worktree.path, Some(&worktree), &Guard::default()).await;
+    write(&worktree.path, "a", "work\n");
+    assert_eq!(summary(&baseline).await, ["Modified a +1 -1"]);
+}
+
+#[tokio::test]
+async fn the_bridges_files_are_neither_copied_nor_counted() {
+    let fixture = Fixture::new();
+    let top = &fixture.repository;
+    let own = ["a", "leases.log", "state/journal"];
+    own.iter().for_each(|name| write(top, name, "before"));
+    let guard = Guard::hiding(["a", "leases.log", "state"].map(|name| top.join(name)).into());
+    let folder = top.join("state/baseline");
+    let baseline = Baseline::create(top, &folder, None, &guard).await.unwrap().unwrap();
+    own.iter().for_each(|name| write(top, name, "after"));
+    write(top, "state-of-the-art", "x\n");
+    assert_eq!(summary(&baseline).await, ["Added state-of-the-art +1 -0"]);
+    assert!(baseline.rescue_ignored_files(&fixture.root).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn small_ignored_files_that_a_run_destroys_are_rescued() {
+    let fixture = Fixture::new();
+    let (top, saved) = (&fixture.repository, fixture.root.join("saved"));
+    for name in ["only/gone.log", "replaced.log", "grown.log", "same.log", "cache.log/gone"] {
+        write(top, name, "secret\n");
+    }
+    let baseline = take(&fixture, "").await;
+    git(top, "clean -fdx only cache.log");
+    write(top, "replaced.log", "example\n");
+    write(top, "grown.log", "secret\nmore\n");
+    let rescued = baseline.rescue_ignored_files(&saved).await.unwrap();
+    assert_eq!(rescued, ["only/gone.log", "replaced.log"].map(PathBuf::from));
+    let expected = rescued.iter().map(|name| (saved.join(name), b"secret\n".to_vec())).collect();
+    assert_eq!(contents(&saved), expected);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_diff_makes_the_same_files_whatever_they_hold() {
+    let fixture = Fixture::new();
+    let (top, twin) = (&fixture.repository, fixture.root.join("twin"));
+    let latin = b"caf\xe9\n".repeat(20);
+    write(top, ".gitattributes", "wide working-tree-encoding=UTF-16LE\n");
+    write(top, "wide", b"a\0\n\0");
+    for name in ["latin", "moved", "to-folder"] {
+        write(top, name, [name.as_bytes(), b"\n", &latin].concat());
+    }
+    write(top, "image", b"\0\x01\x02");
+    commit(top);
+    git(&fixture.root, "clone repository twin");
+    let baseline = take(&fixture, "").await;
+
+    write(top, "wide", b"a\0\n\0b\0\n\0");
+    write(top, "latin", [b"latin\n", &latin[..], b"\xff"].concat());
+    fs::remove_file(top.join("moved")).unwrap();
+    write(top, "there", [b"moved\n", &latin[..], b"more\n"].concat());
+    fs::remove_file(top.join("to-folder")).unwrap();
+    write(top, "to-folder/text", "plain\n");
+    write(top, "image", b"\0\x01\x03");
+    write(top, "one byte", b"\xff");
+    write(top, "empty", "");
+    write(top, "crlf", "one\r\ntwo");
+    write(top, "looks like a patch", "diff --git a/x b/x\nBinary files differ\n");
+    write(top, crate::git::command::path_from(b"caf\xe9"), "x\n");
+    fs::remove_file(top.join("a")).unwrap();
+    std::os::unix::fs::symlink("b", top.join("a")).unwrap();
+    fs::set_permissions(top.join("b"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        .unwrap();
+
+    let changes = baseline.changes().await.unwrap();
+    assert!(!changes.diff_is_partial, "{}", changes.diff);
+    write(&fixture.root, "patch", &changes.diff);
+    git(&twin, "apply ../patch");
+    commit(top);
+    commit(&twin);
+    assert_eq!(git(&twin, "ls-tree -r HEAD"), git(top, "ls-tree -r HEAD"));
+    let [old, new] = ["HEAD~", "HEAD"].map(|name| git(top, &format!("rev-parse {name}")));
+    let between = Changes::between(&Git::at(top), old.trim(), new.trim()).await.unwrap();
+    assert_eq!((between.files, between.diff_is_partial), (changes.files, false));
 }

@@ -1,6 +1,9 @@
 //! Tests with the real `git`, on repositories made for each.
 
 mod baseline;
+mod byproducts;
+#[cfg(unix)]
+mod filters;
 mod sandbox;
 mod worktree;
 
@@ -8,7 +11,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Worktree;
+use super::worktree::Made;
+use super::{Baseline, Guard, Worktree};
 
 /// A repository, with room beside it.
 struct Fixture {
@@ -37,7 +41,12 @@ impl Fixture {
     }
 
     async fn worktree(&self, name: &str) -> Worktree {
-        Worktree::create(&self.repository, None, &self.root.join("worktrees"), name).await.unwrap()
+        create(&self.repository, None, &self.root.join("worktrees"), name).await.unwrap()
+    }
+
+    async fn baseline(&self, cwd: &Path, worktree: Option<&Worktree>, guard: &Guard) -> Baseline {
+        let folder = self.root.join(format!("baseline-{}", uuid::Uuid::new_v4()));
+        Baseline::create(cwd, &folder, worktree, guard).await.unwrap().unwrap()
     }
 
     /// Adds a submodule `module` with one file, `a`.
@@ -72,6 +81,35 @@ impl Fixture {
         git(git_dir, "config --file config filter.x.required true");
         mark
     }
+}
+
+async fn create(
+    cwd: &Path,
+    base_ref: Option<&str>,
+    parent: &Path,
+    name: &str,
+) -> anyhow::Result<Worktree> {
+    let mut worktree = Worktree::plan(cwd, base_ref, parent, name).await?;
+    worktree.make(&worktree.map(cwd), &Guard::default()).await?;
+    Ok(worktree)
+}
+
+async fn make(worktree: &mut Worktree) -> Made {
+    worktree.make(&worktree.path.clone(), &Guard::default()).await.unwrap()
+}
+
+async fn summary(baseline: &Baseline) -> Vec<String> {
+    let files = baseline.changes().await.unwrap().files;
+    files
+        .iter()
+        .map(|file| {
+            format!("{:?} {} +{} -{}", file.status, file.path, file.additions, file.deletions)
+        })
+        .collect()
+}
+
+fn read(directory: &Path, name: &str) -> String {
+    fs::read_to_string(directory.join(name)).unwrap()
 }
 
 /// Keeps the developer's own git settings out of a command.

@@ -1,15 +1,14 @@
 use super::*;
-use crate::git::{code_paths, linked_git_paths};
+use crate::git::sandbox::{Linked, code_paths};
 
 #[test]
 fn code_paths_cover_submodules() {
     let fixture = Fixture::new();
     fixture.add_submodule();
-    let expected = ["config", "hooks", "modules/module/config", "modules/module/hooks"];
-    assert_eq!(
-        code_paths(&fixture.repository),
-        expected.map(|name| fixture.repository.join(".git").join(name))
-    );
+    let in_each = ["commondir", "config", "config.worktree", "hooks"];
+    let folders = [".git", ".git/modules/module"].map(|name| fixture.repository.join(name));
+    let expected = folders.map(|folder| in_each.map(|name| folder.join(name))).concat();
+    assert_eq!(code_paths(&fixture.repository), expected);
     assert!(code_paths(&fixture.root).is_empty());
 }
 
@@ -19,47 +18,20 @@ async fn only_a_worktree_that_the_repository_knows_gets_to_write_there() {
     let worktree = fixture.worktree("w").await;
     let expected = ["worktrees/w", "objects", "refs/heads/agent", "logs/refs/heads/agent"];
     let expected = expected.map(|name| fixture.repository.join(".git").join(name));
-    assert_eq!(linked_git_paths(&worktree.path.join("sub")).unwrap().writable, expected);
-    assert_eq!(linked_git_paths(&fixture.repository), None);
+    assert_eq!(Linked::containing(&worktree.path.join("sub")).unwrap().for_commits(), expected);
+    assert!(Linked::containing(&fixture.repository).is_none());
 
     write(&fixture.root, "copy/.git", fs::read(worktree.path.join(".git")).unwrap());
-    assert_eq!(linked_git_paths(&fixture.root.join("copy")), None);
+    assert!(Linked::containing(&fixture.root.join("copy")).is_none());
     write(&expected[0], "HEAD", "ref: refs/heads/../../hooks/name\n");
-    assert_eq!(linked_git_paths(&worktree.path).unwrap().writable, expected[..2]);
+    assert_eq!(Linked::containing(&worktree.path).unwrap().for_commits(), expected[..2]);
 }
 
-#[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_confined_shell_can_commit_and_do_no_more() {
+async fn a_recorded_worktree_gets_its_recorded_branch_whichever_it_is_on() {
     let fixture = Fixture::new();
     let worktree = fixture.worktree("w").await;
-    let confined = |script: &str| {
-        let paths = linked_git_paths(&worktree.path).unwrap();
-        let mut command = isolated("bwrap", &worktree.path);
-        command.args(["--ro-bind", "/", "/", "--dev", "/dev"]);
-        for path in paths.writable.iter().chain([&worktree.path]) {
-            command.arg("--bind").args([path, path]);
-        }
-        for path in &paths.protected {
-            command.arg("--ro-bind").args([path, path]);
-        }
-        command.args(["sh", "-c", script]).output().unwrap()
-    };
-    let commit = || {
-        let output = confined("echo more >> a && git add a && git commit --quiet --message work");
-        assert!(output.status.success(), "{output:?}");
-    };
-    commit();
-    for script in [
-        "git config core.fsmonitor x",
-        "git update-ref refs/heads/main HEAD",
-        "touch \"$(git rev-parse --git-common-dir)/hooks/pre-commit\"",
-        "echo >> \"$(git rev-parse --git-dir)/commondir\"",
-        "echo >> .git",
-    ] {
-        assert!(!confined(script).status.success(), "{script}");
-    }
-    git(&fixture.repository, "pack-refs --all");
-    commit();
-    assert_eq!(git(&fixture.repository, "rev-list --count main..agent/w"), "2");
+    let before = Linked::recorded(&worktree).unwrap().for_commits();
+    git(&worktree.path, "switch --create develop");
+    assert_eq!(Linked::recorded(&worktree).unwrap().for_commits(), before);
 }

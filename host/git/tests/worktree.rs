@@ -1,13 +1,17 @@
 use super::*;
 
 async fn kept(worktree: &Worktree) -> String {
-    let reason = worktree.remove_if_nothing_is_lost().await.unwrap().expect("it should be kept");
+    let reason = worktree
+        .remove_if_nothing_is_lost(&Guard::default())
+        .await
+        .unwrap()
+        .expect("it should be kept");
     assert!(worktree.path.exists() && reason.contains(worktree.path.to_str().unwrap()), "{reason}");
     reason.split_once(": ").unwrap().1.to_owned()
 }
 
 async fn remove(worktree: &Worktree) {
-    assert_eq!(worktree.remove_if_nothing_is_lost().await.unwrap(), None);
+    assert_eq!(worktree.remove_if_nothing_is_lost(&Guard::default()).await.unwrap(), None);
     assert!(!worktree.path.exists());
 }
 
@@ -20,12 +24,14 @@ async fn it_is_made_from_a_subdirectory_or_another_worktree() {
     let fixture = Fixture::new();
     let cwd = fixture.repository.join("untracked");
     fs::create_dir(&cwd).unwrap();
-    let first = Worktree::create(&cwd, None, &fixture.root, "first").await.unwrap();
+    let first = create(&cwd, None, &fixture.root, "first").await.unwrap();
     let expected = Worktree {
         path: fixture.root.join("first"),
         branch: "agent/first".into(),
         repository: fixture.repository.clone(),
         base_commit: git(&fixture.repository, "rev-parse HEAD"),
+        source_branch: Some("main".into()),
+        ..Worktree::default()
     };
     assert_eq!(first, expected);
     assert!(first.map(&cwd) == first.path.join("untracked") && first.map(&cwd).is_dir());
@@ -34,8 +40,8 @@ async fn it_is_made_from_a_subdirectory_or_another_worktree() {
 
     write(&first.path, "new", "work");
     commit(&first.path);
-    let second = Worktree::create(&first.path, None, &fixture.root, "second").await.unwrap();
-    let third = Worktree::create(&first.path, Some("HEAD~"), &fixture.root, "third").await.unwrap();
+    let second = create(&first.path, None, &fixture.root, "second").await.unwrap();
+    let third = create(&first.path, Some("HEAD~"), &fixture.root, "third").await.unwrap();
     assert!(second.path.join("new").exists());
     assert_eq!(third.base_commit, first.base_commit);
     assert_eq!(kept(&first).await, "unmerged commits (1)");
@@ -69,15 +75,12 @@ async fn a_refusal_names_its_cause_and_leaves_nothing() {
         (top, None, "../w", "cannot name a worktree"),
         (top, None, "taken", "already exists"),
     ] {
-        let error = format!(
-            "{:#}",
-            Worktree::create(cwd, base_ref, &fixture.root, name).await.unwrap_err()
-        );
+        let error = format!("{:#}", create(cwd, base_ref, &fixture.root, name).await.unwrap_err());
         assert!(error.contains(expected), "{error}");
     }
     let blob = git(top, "rev-parse main:a");
     fs::remove_file(top.join(".git/objects").join(&blob[..2]).join(&blob[2..])).unwrap();
-    assert!(Worktree::create(top, None, &fixture.root, "w").await.is_err());
+    assert!(create(top, None, &fixture.root, "w").await.is_err());
     assert_eq!(branches(&fixture), "agent/taken\nmain");
     assert_eq!(fixture.root.read_dir().unwrap().count(), 1);
 }
@@ -116,13 +119,21 @@ async fn every_kind_of_work_keeps_it() {
 }
 
 #[tokio::test]
-async fn a_submodule_keeps_it_only_if_it_is_filled() {
+async fn it_has_the_submodules_of_its_source() {
     let fixture = Fixture::new();
     fixture.add_submodule();
+    let url = git(&fixture.repository.join("module"), "remote get-url origin");
+    fs::remove_dir_all(fixture.root.join("origin")).unwrap();
+    let worktree = fixture.worktree("filled").await;
+    assert_eq!(read(&worktree.path, "module/a"), "one\n");
+    assert_eq!(git(&worktree.path.join("module"), "remote get-url origin"), url);
+    assert_eq!(git(&worktree.path, "status --short"), "");
+    assert!(git(&worktree.path, "submodule status").starts_with(' '));
+    write(&worktree.path, "module/new", "work");
+    assert!(kept(&worktree).await.contains("module"));
+
+    git(&fixture.repository, "submodule deinit module");
     remove(&fixture.worktree("empty").await).await;
-    let filled = fixture.worktree("filled").await;
-    write(&filled.path, "module/new", "work");
-    assert_eq!(kept(&filled).await, "submodules (module)");
 }
 
 #[tokio::test]
@@ -143,14 +154,14 @@ async fn it_comes_back_with_its_merged_commits() {
     let worktree = fixture.worktree("w").await;
     remove(&worktree).await;
     remove(&worktree).await;
-    worktree.restore().await.unwrap();
+    make(&mut worktree.clone()).await;
     write(&worktree.path, "new", "work");
-    worktree.restore().await.unwrap();
+    make(&mut worktree.clone()).await;
     commit(&worktree.path);
     git(&fixture.repository, "merge agent/w");
     remove(&worktree).await;
     assert_eq!(branches(&fixture), "main");
-    worktree.restore().await.unwrap();
+    make(&mut worktree.clone()).await;
     assert_eq!(fs::read_to_string(worktree.path.join("new")).unwrap(), "work");
     assert_eq!(git(&worktree.path, "status --short --branch"), "## agent/w");
 }
@@ -164,13 +175,13 @@ async fn it_comes_back_on_its_branch_after_being_deleted_by_hand() {
     fs::remove_dir_all(&worktree.path).unwrap();
     assert!(
         worktree
-            .remove_if_nothing_is_lost()
+            .remove_if_nothing_is_lost(&Guard::default())
             .await
             .unwrap()
             .unwrap()
             .starts_with("kept branch agent/w")
     );
-    worktree.restore().await.unwrap();
+    make(&mut worktree.clone()).await;
     assert!(worktree.path.join("new").exists());
 }
 
@@ -194,6 +205,114 @@ async fn no_program_of_the_repository_runs() {
     assert_eq!(kept(&worktree).await, "uncommitted changes (a)");
     write(&worktree.path, "a", "one\n");
     remove(&worktree).await;
-    worktree.restore().await.unwrap();
+    make(&mut worktree.clone()).await;
     assert_eq!(fs::read_to_string(mark).ok(), None);
+}
+
+#[tokio::test]
+async fn a_plan_changes_nothing_and_its_base_is_resolved_when_it_is_made() {
+    let fixture = Fixture::new();
+    let (top, parent) = (&fixture.repository, fixture.root.join("worktrees"));
+    git(top, "branch side");
+    git(top, "tag first");
+    let mut plans = Vec::new();
+    for (name, base_ref) in [("plain", None), ("branch", Some("side")), ("tag", Some("first"))] {
+        plans.push(Worktree::plan(top, base_ref, &parent, name).await.unwrap());
+    }
+    let targets: Vec<_> = plans.iter().map(|plan| plan.default_target().unwrap()).collect();
+    assert_eq!(targets, ["main", "side", "main"]);
+    assert!(!parent.exists() && branches(&fixture) == "main\nside");
+    remove(&plans[2]).await;
+
+    write(top, "later", "x");
+    commit(top);
+    git(top, "switch side");
+    assert!(make(&mut plans[0]).await.is_new && !make(&mut plans[0]).await.is_new);
+    assert_eq!(plans[0].base_commit, git(top, "rev-parse main"));
+}
+
+#[tokio::test]
+async fn half_of_one_is_never_taken_for_the_whole() {
+    let fixture = Fixture::new();
+    let (top, parent) = (&fixture.repository, fixture.root.join("worktrees"));
+    let plan = Worktree::plan(top, None, &parent, "w").await.unwrap();
+    let mut worktree = plan.clone();
+    make(&mut worktree).await;
+
+    // Killed while making it, before the journal learned of the base.
+    write(&parent, "w.unfinished", "");
+    fs::remove_file(worktree.path.join("a")).unwrap();
+    let mut again = plan.clone();
+    assert!(make(&mut again).await.is_new && again == worktree && again.path.join("a").exists());
+
+    // Killed while removing it.
+    fs::rename(&worktree.path, parent.join("w.outgoing")).unwrap();
+    assert!(make(&mut again).await.is_new && again.path.join("a").exists());
+    remove(&again).await;
+    assert_eq!(parent.read_dir().unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn it_can_begin_again_from_a_branch() {
+    let fixture = Fixture::new();
+    let mut worktree = fixture.worktree("w").await;
+    write(&worktree.path, "new", "work");
+    commit(&worktree.path);
+    let tip = git(&fixture.repository, "rev-parse agent/w");
+    worktree.delete_at(Some(tip.trim()), Some("refs/heads/main")).await.unwrap();
+    write(&fixture.repository, "landed", "work");
+    commit(&fixture.repository);
+    make(&mut worktree).await;
+    assert_eq!(worktree.base_commit, git(&fixture.repository, "rev-parse main"));
+    assert_eq!(git(&worktree.path, "rev-parse HEAD"), worktree.base_commit);
+}
+
+#[tokio::test]
+async fn its_branch_avoids_the_persons_and_follows_the_agents() {
+    let fixture = Fixture::new();
+    git(&fixture.repository, "branch agent");
+    let mut worktree = fixture.worktree("w").await;
+    worktree.note_branch();
+    assert_eq!(worktree.reported_branch(), "agent-w");
+    git(&worktree.path, "switch --create fix");
+    worktree.note_branch();
+    assert_eq!((worktree.reported_branch(), worktree.branch.as_str()), ("fix", "agent-w"));
+}
+
+#[tokio::test]
+async fn uncommitted_work_is_named_as_missing() {
+    let fixture = Fixture::new();
+    let top = &fixture.repository;
+    git(top, "branch side");
+    write(top, "a", "dirt");
+    for (name, base_ref, count) in [("x", None, 1), ("y", Some("main"), 1), ("z", Some("side"), 0)]
+    {
+        let mut worktree = Worktree::plan(top, base_ref, &fixture.root, name).await.unwrap();
+        let warnings = make(&mut worktree).await.warnings;
+        assert_eq!(warnings.len(), count, "{warnings:?}");
+        assert!(warnings.iter().all(|warning| warning.contains("(a)")), "{warnings:?}");
+    }
+}
+
+#[test]
+fn a_value_of_the_first_release_loads() {
+    let stored = r#"{"path":"/w","branch":"agent/w","repository":"/r","baseCommit":"abc"}"#;
+    let worktree: Worktree = serde_json::from_str(stored).unwrap();
+    assert_eq!(serde_json::to_string(&worktree).unwrap(), stored);
+}
+
+#[tokio::test]
+async fn a_branch_that_outlived_its_worktree_is_not_reset() {
+    let fixture = Fixture::new();
+    let top = &fixture.repository;
+    let mut worktree = fixture.worktree("w").await;
+    git(&worktree.path, "switch --detach");
+    git(top, "switch agent/w");
+    let tip = git(&fixture.repository, "rev-parse agent/w");
+    worktree.delete_at(Some(tip.trim()), Some("refs/heads/main")).await.unwrap();
+    write(top, "new", "the person's");
+    commit(top);
+    git(top, "switch main");
+    make(&mut worktree).await;
+    assert_eq!(read(&worktree.path, "new"), "the person's");
 }

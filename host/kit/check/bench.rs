@@ -16,7 +16,7 @@ const MAX_SERVINGS: usize = 64;
 const MAX_RESTARTS: usize = 32;
 
 pub struct Bench<'a> {
-    guest: Guest,
+    pub guest: Guest,
     grants: &'a Grants,
     now_ms: u64,
     /// By id, from 1.
@@ -94,7 +94,7 @@ impl<'a> Bench<'a> {
             Act::Serve => self.serve(false),
             Act::Raw(input) => Some(input),
         };
-        self.feed(input).await
+        self.feed_with(input, cue.detail.clone()).await
     }
 
     /// Where frames can come from now.
@@ -246,11 +246,20 @@ impl<'a> Bench<'a> {
     }
 
     async fn feed(&mut self, input: Option<Input>) -> Result<bool> {
+        self.feed_with(input, None).await
+    }
+
+    async fn feed_with(
+        &mut self,
+        input: Option<Input>,
+        detail: Option<wit::Detail>,
+    ) -> Result<bool> {
         let Some(input) = input.filter(|_| !self.is_closed) else { return Ok(false) };
         let has_exited = matches!(input, Input::Exited(_));
         if has_exited {
             self.process = Process::None;
         }
+        self.guest.exchange().begin(detail);
         for effect in self.guest.handle(self.now_ms, &input).await? {
             self.judge(effect)?;
         }

@@ -2,18 +2,15 @@
 
 use anyhow::{Result, bail, ensure};
 
+use crate::plugins::check_mounts;
 use crate::plugins::manifest::{Capabilities, Manifest};
-use crate::runs::requests::ControlAction;
 
 const USAGES: [&str; 3] = ["none", "partial", "exact"];
 const SYSTEMS: [&str; 3] = ["linux", "macos", "windows"];
 
 pub fn check(manifest: &Manifest) -> Result<()> {
     let (claims, grants, agent) = (&manifest.capabilities, &manifest.grants, &manifest.agent);
-    for control in &claims.guidance {
-        let is_known = serde_json::from_value::<ControlAction>(control.as_str().into()).is_ok();
-        ensure!(is_known, "guidance has {control:?}, which is no action of agent-control");
-    }
+    check_mounts(manifest, [])?;
     ensure!(USAGES.contains(&claims.usage.as_str()), "usage must be one of {}", USAGES.join(", "));
     ensure!(
         claims.has_control("approve") == claims.has_control("deny"),
@@ -38,6 +35,7 @@ pub fn check(manifest: &Manifest) -> Result<()> {
         &agent.scratch,
         &agent.writable,
         &agent.protected,
+        &manifest.commands.writable,
     ];
     for path in lists.into_iter().flatten().chain(manifest.paths.values()) {
         for name in path.split("${paths.").skip(1).filter_map(|rest| rest.split(['}', ':']).next())

@@ -1,16 +1,17 @@
 //! Drives the real agent, through the real core, through each capability that is claimed for it.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::subject::{Options, Subject, ended_as, is_over};
-use super::{Row, Verdict};
+use super::{Row, Verdict, traces};
 use crate::error::{Code, Error};
 use crate::kit::component::Component;
 use crate::plugins::manifest::{self, Capabilities};
-use crate::runs::Bridge;
+use crate::runs::{Bridge, backends};
 use crate::settings::Settings;
 use crate::{paths, private, process};
 
@@ -48,6 +49,7 @@ pub async fn rows(
 
 impl Subject {
     async fn try_all(&self, rows: &mut Vec<Row>) {
+        let began = SystemTime::now();
         let (claims, version) = match self.probe().await {
             Ok(probed) => probed,
             Err(cause) => return rows.push(Row::new("probe", Err(cause))),
@@ -71,7 +73,7 @@ impl Subject {
             "usage" if claims.usage != "none" => async { usage(&first) },
             "cost" if claims.cost => async { cost(&first) },
             "reasoningEvents" if claims.reasoning_events => self.reasoning(&first),
-            "resume" if claims.others.get("resume") != Some(&json!(false)) => self.resume(&first),
+            "resume" if resumes(&claims) => self.resume(&first),
             "branch" if claims.branch => self.branch(&first),
             "compact" if claims.compact => self.compact(&first),
             "guide" if has("guide") => self.redirect("guide", SHORT_SECONDS),
@@ -81,6 +83,7 @@ impl Subject {
             "approve" if has("approve") => self.settle("approve"),
             "deny" if has("deny") => self.settle("deny"),
             "answer" if has("answer") => self.answer(),
+            "sandbox" if true => self.confine(&claims, began),
             "readOnly" if claims.read_only => self.forbid(json!({ "workspaceAccess": "shared" })),
             "toolPolicy" if claims.tool_policy != "none" => self.forbid(json!({ "toolDenylist": ["*"] })),
             "durableGoal" if claims.durable_goal => self.goal(),
@@ -91,7 +94,7 @@ impl Subject {
 
     async fn probe(&self) -> Result<(Capabilities, String)> {
         let backend = self.bridge.plugins.catalog().await?.backend(&self.backend)?;
-        let version = self.bridge.probe(&backend).await?.version;
+        let version = backends::probe(&self.bridge, &backend).await?.version;
         Ok((backend.capabilities(), version.unwrap_or("it gave no version".into())))
     }
 
@@ -231,6 +234,35 @@ impl Subject {
         passed("it wrote nothing")
     }
 
+    /// An agent that cannot write its own files there often says only that it failed.
+    async fn confine(&self, claims: &Capabilities, began: SystemTime) -> Result<Verdict> {
+        let converse = async |thread_id: &Value, word| {
+            let task = json!({ "prompt": self.say(word), "threadId": thread_id, "sandbox": true });
+            self.answers(&self.start(task).await?, word).await
+        };
+        let cause = match converse(&Value::Null, "grape").await {
+            Ok(_) if !resumes(claims) => return passed("it answered inside"),
+            Ok(first) => match converse(&first["threadId"], "hazel").await {
+                Ok(_) => return passed("it answered inside, and resumed there"),
+                Err(cause) => cause.context("it could not resume"),
+            },
+            Err(cause) => cause,
+        };
+        if let Some(Error { code: Code::SandboxUnavailable, message }) = cause.downcast_ref() {
+            return untried(message);
+        }
+        let settings = &self.bridge.settings;
+        let backend = self.bridge.plugins.catalog().await?.backend(&self.backend)?;
+        let declared = backend.manifest().agent.writable.iter().chain(&backend.config.writable);
+        let known = [backend.locate_all(declared), settings.own_directories()].concat();
+        let places = traces::written_since(&paths::real(&settings.home)?, began, &known);
+        let places: Vec<_> = places.iter().map(|place| paths::text(place)).collect();
+        let seen = if places.is_empty() { "none was seen".into() } else { places.join(", ") };
+        bail!(
+            "[agent] writable or scratch may lack a path that it wrote when unconfined ({seen}): {cause:#}"
+        )
+    }
+
     async fn goal(&self) -> Result<Verdict> {
         self.completed(&self.start(json!({ "goal": self.say("fig") })).await?).await?;
         passed("it met a goal")
@@ -266,6 +298,10 @@ impl Subject {
             "the run waited"
         })
     }
+}
+
+fn resumes(claims: &Capabilities) -> bool {
+    claims.others.get("resume") != Some(&json!(false))
 }
 
 fn usage(run: &Value) -> Result<Verdict> {

@@ -9,6 +9,7 @@ mod script;
 mod subject;
 #[cfg(test)]
 mod tests;
+mod traces;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -21,12 +22,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::component::Component;
-use super::tape::Tape;
+use super::recorded::Recorded;
 use super::{say, tabulate};
-use crate::cli::terminal::{Span, Stream, Tone, unless_unread};
 use crate::plugins::manifest::Manifest;
 use crate::plugins::{Backend, wit};
 use crate::runs::Bridge;
+use crate::terminal::{Span, Stream, Tone, unless_unread};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -133,14 +134,14 @@ async fn offline_rows(
     let (compiled, manifest) = (component.load(&bridge.settings).await?, component.manifest());
     let mut scripts = Script::silent(&imagined_environment(component));
     for file in &arguments.recording {
-        let tape = Tape::read(file)?;
-        let (file, recorded) = (file.display().to_string(), &tape.header.adapter);
+        let recording = Recorded::read(file)?;
+        let (file, recorded) = (file.display().to_string(), &recording.header.adapter);
         ensure!(
             *recorded == manifest.name,
             "{file} is a recording of {recorded}, not of {}",
             manifest.name
         );
-        scripts.push(Script::recorded(file, tape));
+        scripts.push(Script::recorded(file, recording));
     }
     let stages =
         scripts.into_iter().map(|script| Stage::new(&component.adapter, &compiled, script));

@@ -139,6 +139,7 @@ impl<'a> Stage<'a> {
     /// The bench after these cues, and those of them that could happen.
     async fn played(&self, cues: &[Cue]) -> Result<(Bench<'_>, Vec<Cue>)> {
         let mut bench = Bench::new(self.compiled, &self.script.environment, &self.grants).await?;
+        bench.guest.exchange().wrapper.clone_from(&self.script.wrapper);
         let mut happened = Vec::new();
         for cue in cues {
             if play(&mut bench, cue).await? {
@@ -207,7 +208,7 @@ async fn make_noise(bench: &mut Bench<'_>, trial: Trial, cue: &Cue) -> Result<()
         bench.send_unknown(unknown).await?;
     }
     for act in acts {
-        bench.play(&Cue { act, ..*cue }).await?;
+        bench.play(&Cue { act, detail: None, ..*cue }).await?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::kit::tape::Tape;
+use crate::kit::recorded::Recorded;
 use crate::plugins::wit::{self, Action, Effect, Frame, Input, Operation, Source};
 
 /// The run of a conversation that was not recorded.
@@ -13,6 +13,7 @@ const SERVINGS: usize = 8;
 pub struct Script {
     pub title: String,
     pub environment: wit::Environment,
+    pub wrapper: Option<wit::Wrapper>,
     pub cues: Vec<Cue>,
 }
 
@@ -22,6 +23,8 @@ pub struct Cue {
     pub line: usize,
     pub now_ms: u64,
     pub act: Act,
+    /// What goes beside a command.
+    pub detail: Option<wit::Detail>,
 }
 
 #[derive(Clone)]
@@ -63,9 +66,9 @@ impl Asked {
 
 impl Script {
     /// Batches of frames are taken apart, so that something can happen between any two.
-    pub fn recorded(title: String, tape: Tape) -> Self {
+    pub fn recorded(title: String, recording: Recorded) -> Self {
         let (mut requests, mut cues) = (HashMap::<u64, Asked>::new(), Vec::new());
-        for (line, step) in tape.steps {
+        for (line, step) in recording.steps {
             let acts = match step.input {
                 Input::Command(command) => vec![Act::Command(command.run, command.action)],
                 Input::Frames(wit::Frames { source, frames }) => {
@@ -81,14 +84,20 @@ impl Script {
                 Input::Exited(exit) => vec![Act::Exit(exit)],
                 other @ Input::Other(_) => vec![Act::Raw(other)],
             };
-            cues.extend(acts.into_iter().map(|act| Cue { line, now_ms: step.now_ms, act }));
+            let cue = |act| Cue { line, now_ms: step.now_ms, act, detail: step.detail.clone() };
+            cues.extend(acts.into_iter().map(cue));
             for effect in step.effects.iter().flatten() {
                 if let Effect::Request(request) = effect {
                     requests.insert(request.id, Asked::new(request.id, &request.operation));
                 }
             }
         }
-        Self { title, environment: tape.header.environment, cues }
+        Self {
+            title,
+            environment: recording.header.environment,
+            wrapper: recording.header.wrapper,
+            cues,
+        }
     }
 
     /// Every command, with an agent that starts and never says a word.
@@ -132,11 +141,13 @@ impl Script {
             let served =
                 |action| [Act::Command(run, action)].into_iter().chain(vec![Act::Serve; SERVINGS]);
             let acts = (1..).zip(actions.into_iter().flat_map(served));
-            let cues =
-                acts.map(|(line, act)| Cue { line, now_ms: 1_800_000_000_000, act }).collect();
+            let cues = acts
+                .map(|(line, act)| Cue { line, now_ms: 1_800_000_000_000, act, detail: None })
+                .collect();
             Self {
                 title: format!("{title} with a silent agent"),
                 environment: environment.clone(),
+                wrapper: None,
                 cues,
             }
         };

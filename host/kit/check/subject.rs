@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::mcp::Tools;
-use crate::record::snapshot;
 use crate::runs::Bridge;
 
 /// For each run. Far more than any of the tasks takes a slow model.
@@ -98,7 +97,8 @@ impl Subject {
         arguments["cwd"] = json!(self.workspace);
         arguments["model"] = json!(self.options.model);
         arguments["timeout"] = json!(RUN_SECONDS);
-        let run = Value::from(self.bridge.call("agent-start", snapshot::object(arguments)).await?);
+        let run =
+            Value::from(self.bridge.call("agent-start", serde_json::from_value(arguments)?).await?);
         self.started.borrow_mut().push(run.clone());
         Ok(run)
     }
@@ -106,7 +106,7 @@ impl Subject {
     /// Calls a tool on a run.
     pub async fn call(&self, tool: &str, run: &Value, mut arguments: Value) -> Result<Value> {
         arguments["runId"] = run["runId"].clone();
-        Ok(self.bridge.call(tool, snapshot::object(arguments)).await?.into())
+        Ok(self.bridge.call(tool, serde_json::from_value(arguments)?).await?.into())
     }
 
     pub async fn control(&self, run: &Value, arguments: Value) -> Result<Value> {

@@ -17,7 +17,7 @@ async fn the_bench_objects_to_effects_that_break_the_interface() {
     let mut bench = Bench::new(&compiled, &environment, &grants).await.unwrap();
     for _ in 0..2 {
         bench
-            .play(&Cue { line: 1, now_ms: 0, act: Act::Command(None, Action::Probe) })
+            .play(&Cue { line: 1, now_ms: 0, act: Act::Command(None, Action::Probe), detail: None })
             .await
             .unwrap();
     }

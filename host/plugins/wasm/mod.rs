@@ -1,93 +1,131 @@
 //! The only module that knows wasmtime: compiling components, and calling them under limits.
 
+mod cache;
+mod compiler;
+mod config;
+mod exchange;
 mod guest;
+mod memory;
+mod meter;
 pub mod wit;
 
-use std::borrow::Cow;
-use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::path::Path;
 use std::sync::OnceLock;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+pub use cache::forget;
+use cache::{Entry, Verified};
+pub use compiler::{ARGUMENT as PRECOMPILE_ARGUMENT, run as precompile};
+pub use exchange::PlacedNote;
 pub use guest::Guest;
-use tokio::io::AsyncWriteExt;
+use sha2::{Digest, Sha256};
+use wasmtime::Engine;
 use wasmtime::component::{Component, HasSelf, Linker};
-use wasmtime::{Cache, CacheConfig, Config, Engine};
 
-use crate::{private, process};
-
-/// The first argument that makes the program compile its standard input into the cache.
-pub const PRECOMPILE_ARGUMENT: &str = "__precompile";
-/// A component with a language's engine in it takes many seconds to compile.
-const LARGE_BYTES: usize = 4 << 20;
-const COMPILE_LIMIT: Duration = Duration::from_secs(600);
-/// The default reserves 4 GiB of address space for each instance, which a memory cap refuses.
-const GROWTH_RESERVE_BYTES: u64 = 1 << 20;
-const GUARD_BYTES: u64 = 64 << 10;
+/// From `build.rs`: the machine code of the bundled components, by their SHA-256.
+static PRECOMPILED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/precompiled.rs"));
 
 /// Machine code, linked and known to fit the WIT.
 #[derive(Clone)]
 pub struct Compiled(wit::bindings::AdapterPre<guest::State>);
 
-pub fn is_large(component: &[u8]) -> bool {
-    component.len() > LARGE_BYTES
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LoadError {
+    /// The component's own, which another try would meet again.
+    #[error("{0}")]
+    Defect(String),
+    /// The machine's: it is short of memory, descriptors or time.
+    #[error("{0}")]
+    Passing(String),
 }
 
-pub async fn compile(component: Cow<'static, [u8]>, cache: PathBuf) -> Result<Compiled> {
-    if is_large(&component) {
-        // The compiler's hundreds of megabytes would otherwise stay with the bridge for good.
-        let _ = tokio::time::timeout(COMPILE_LIMIT, fill_cache_elsewhere(&component, &cache)).await;
+/// The only two sources of machine code.
+enum Code {
+    Embedded(&'static [u8]),
+    Verified(Verified),
+}
+
+pub fn sha256(component: &[u8]) -> String {
+    hex::encode(Sha256::digest(component))
+}
+
+pub async fn seems_cached(sha256: &str, cache: &Path) -> bool {
+    let Ok(entry) = entry(sha256, cache) else { return false };
+    tokio::task::spawn_blocking(move || entry.seems_whole()).await.unwrap_or_default()
+}
+
+/// `None` if it has to be compiled first.
+pub async fn load(sha256: &str, cache: &Path) -> Result<Option<Compiled>, LoadError> {
+    if let Some((_, code)) = PRECOMPILED.iter().find(|(known, _)| *known == sha256) {
+        return link(Code::Embedded(code)).await.map(Some);
     }
-    let compiled = tokio::task::spawn_blocking(move || link(&component, &cache)).await??;
+    let entry = entry(sha256, cache)?;
+    match tokio::task::spawn_blocking(move || entry.read()).await.map_err(LoadError::passing)? {
+        Some(verified) => link(Code::Verified(verified)).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+pub async fn compile(component: &[u8], sha256: &str, cache: &Path) -> Result<Compiled, LoadError> {
+    link(Code::Verified(compiler::compile(component, cache, &entry(sha256, cache)?).await?)).await
+}
+
+fn entry(sha256: &str, cache: &Path) -> Result<Entry, LoadError> {
+    Ok(Entry::new(cache, sha256, &engine().map_err(LoadError::passing)?))
+}
+
+fn unfit(cause: impl std::fmt::Display) -> LoadError {
+    LoadError::Defect(format!(
+        "it does not fit this bridge's adapter interface and limits: {cause:#}"
+    ))
+}
+
+async fn link(code: Code) -> Result<Compiled, LoadError> {
+    let link = move || {
+        let component = code.map_in().map_err(LoadError::passing)?;
+        resolve_imports(&component).map_err(unfit)
+    };
+    let compiled = tokio::task::spawn_blocking(link).await.map_err(LoadError::passing)??;
     // Types are compared only when an instance is made.
-    Guest::check(&compiled).await.context("it does not fit this bridge's adapter interface")?;
+    Guest::check(&compiled).await.map_err(|cause| match cause.is::<guest::Shortage>() {
+        true => LoadError::passing(cause),
+        false => unfit(cause),
+    })?;
     Ok(compiled)
 }
 
-pub fn precompile(cache: &Path) -> Result<()> {
-    let mut component = Vec::new();
-    std::io::stdin().read_to_end(&mut component)?;
-    link(&component, cache).map(drop)
+fn resolve_imports(component: &Component) -> wasmtime::Result<Compiled> {
+    let mut linker = Linker::new(component.engine());
+    // WASI grants nothing. It is there so that Python and JavaScript components load.
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    wit::bindings::Adapter::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+    wit::bindings::AdapterPre::new(linker.instantiate_pre(component)?).map(Compiled)
 }
 
-async fn fill_cache_elsewhere(component: &[u8], cache: &Path) -> Result<()> {
-    let mut command = tokio::process::Command::from(process::own_executable()?);
-    command.arg(PRECOMPILE_ARGUMENT).arg(cache).kill_on_drop(true);
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    child.stdin.take().context("no pipe")?.write_all(component).await?;
-    child.wait().await?;
-    Ok(())
-}
-
-fn link(component: &[u8], cache: &Path) -> Result<Compiled> {
-    let link = || -> wasmtime::Result<_> {
-        let engine = engine(cache)?;
-        let mut linker = Linker::new(&engine);
-        // WASI grants nothing. It is there so that Python and JavaScript components load.
-        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-        wit::bindings::Adapter::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
-        wit::bindings::AdapterPre::new(
-            linker.instantiate_pre(&Component::from_binary(&engine, component)?)?,
-        )
-    };
-    link().map(Compiled).map_err(|cause| anyhow::anyhow!("it cannot be loaded: {cause:#}"))
-}
-
-fn engine(cache: &Path) -> wasmtime::Result<Engine> {
+fn engine() -> wasmtime::Result<Engine> {
     static ENGINE: OnceLock<Engine> = OnceLock::new();
     if let Some(engine) = ENGINE.get() {
         return Ok(engine.clone());
     }
-    let mut cache_config = CacheConfig::new();
-    cache_config.with_directory(cache);
-    // Without a usable cache, every start compiles.
-    let cache = private::create_directory(cache).ok().and_then(|()| Cache::new(cache_config).ok());
-    let mut config = Config::new();
-    config.cache(cache).consume_fuel(true).memory_reservation(0).memory_guard_size(GUARD_BYTES);
-    config.memory_reservation_for_growth(GROWTH_RESERVE_BYTES);
-    let engine = Engine::new(&config)?;
+    let mut config = config::for_compiling();
+    let engine = Engine::new(config.memory_reservation_for_growth(memory::reserve_bytes()))?;
     Ok(ENGINE.get_or_init(|| engine).clone())
+}
+
+impl Code {
+    #[allow(unsafe_code, reason = "wasmtime's own cache needs none, but runs damaged entries")]
+    fn map_in(&self) -> wasmtime::Result<Component> {
+        let code = match self {
+            Self::Embedded(code) => code,
+            Self::Verified(verified) => verified.code(),
+        };
+        // SAFETY: the bytes are what `precompile_component` returned. They are part of this binary,
+        // or a private copy whose checksum holds, from a folder that only the user can write.
+        unsafe { Component::deserialize(&engine()?, code) }
+    }
+}
+
+impl LoadError {
+    pub fn passing(cause: impl std::fmt::Display) -> Self {
+        Self::Passing(format!("it could not be loaded: {cause:#}"))
+    }
 }

@@ -1,0 +1,67 @@
+//! Whose mistake it is when a command is not found.
+
+use super::Verdict;
+use crate::git::Changes;
+
+/// What a POSIX shell exits with then.
+const EXIT_CODE: i32 = 127;
+/// How shells and `env` go on after the name.
+const COMPLAINTS: &[&str] = &["not found", "command not found", "No such file or directory"];
+
+pub fn may_be(verdict: &Verdict) -> bool {
+    verdict.exit_code == Some(EXIT_CODE)
+}
+
+/// It is the agent's if its `changes` removed the script, or wrote the name into one that the command runs.
+/// Where they are unknown, only a word of the command itself is surely the caller's.
+pub fn is_callers_mistake(command: &str, verdict: &Verdict, changes: Option<&Changes>) -> bool {
+    let is_word_of = |text: &str, name: &str| {
+        text.split(|it: char| it.is_whitespace() || ";&|()'\"`".contains(it))
+            .any(|word| word == name)
+    };
+    let is_callers = |name: &str| {
+        let file = name.rsplit('/').next().unwrap_or(name);
+        let Some(changes) = changes else { return is_word_of(command, name) };
+        let is_touched = name != file && changes.paths.iter().any(|path| path.ends_with(file));
+        let mut added = changes.diff.lines().filter_map(|line| line.strip_prefix('+'));
+        !is_touched && (is_word_of(command, name) || !added.any(|line| is_word_of(line, name)))
+    };
+    may_be(verdict) && verdict.output.lines().rev().find_map(missing_name).is_some_and(is_callers)
+}
+
+fn missing_name(line: &str) -> Option<&str> {
+    let mut fields = line.trim_end().rsplit(": ");
+    let name = fields.next().filter(|last| COMPLAINTS.contains(last)).and(fields.next())?;
+    Some(name.trim_matches(['\'', '‘', '’']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_agents_own_doing_goes_back_to_it() {
+        let changes = Changes {
+            paths: vec!["test.sh".into()],
+            diff: "+import pytest\n+  \"test\": \"jset --ci\"\n".into(),
+            ..Changes::default()
+        };
+        for (command, output, is_known, expected) in [
+            ("cd a && pytest", "sh: 1: pytest: not found", true, true),
+            ("pytest", "/bin/sh: line 1: pytest: command not found\n", false, true),
+            ("./other.sh", "sh: ./other.sh: No such file or directory", true, true),
+            ("npm test", "> jest\nsh: 1: jest: not found\nnpm error", true, true),
+            ("./run", "/usr/bin/env: ‘node’: No such file or directory", true, true),
+            ("npm test", "sh: 1: jset: not found", true, false),
+            ("./test.sh", "sh: 1: ./test.sh: not found", true, false),
+            ("npm test", "sh: 1: jest: not found", false, false),
+            ("npm test", "127 tests failed", true, false),
+        ] {
+            let verdict =
+                Verdict { exit_code: Some(127), output: output.into(), ..Verdict::default() };
+            let found = is_callers_mistake(command, &verdict, is_known.then_some(&changes));
+            assert_eq!(found, expected, "{command}: {output}");
+            assert!(!is_callers_mistake(command, &Verdict { exit_code: Some(1), ..verdict }, None));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The caller's `setup` and `check`: running them as the agent's commands run, and judging what they did.
+
+mod base;
+mod missing;
+mod verdict;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::git::{self, Baseline, Guard, Watch, Worktree};
+use crate::paths;
+use crate::sandbox::{Command, Commands, Output};
+
+pub use base::fails_on_base;
+pub use verdict::Verdict;
+
+/// The run that a command is for.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub commands: &'a Commands,
+    pub run_id: &'a str,
+    pub cwd: &'a Path,
+    pub worktree: Option<&'a Worktree>,
+    pub baseline: Option<&'a Baseline>,
+    pub guard: &'a Guard,
+    pub state_directory: &'a Path,
+}
+
+/// Remembers the files that it makes, and puts back those that it changes.
+pub async fn set_up(site: &Site<'_>, command: &str) -> Result<Verdict> {
+    let watch = site.watch().await?;
+    let output = site.run(command).await?;
+    // In place, the person may have been editing meanwhile.
+    let saved = site.saved_folder();
+    let undone = watch.undo_edits(site.worktree.is_none().then_some(&saved)).await?;
+    let mut verdict = Verdict::of(output);
+    verdict.not_found = missing::is_callers_mistake(command, &verdict, None);
+    if site.worktree.is_none() && !undone.put_back.is_empty() {
+        verdict.warnings.push(format!(
+            "files that changed during setup were put back ({}); what they held is in {}",
+            git::name_some(&undone.put_back),
+            saved.display()
+        ));
+    }
+    if !undone.left.is_empty() {
+        let left = git::name_some(&undone.left);
+        verdict.warnings.push(format!("setup changed files that cannot be put back ({left})"));
+    }
+    if let Some(worktree) = site.worktree.filter(|_| verdict.passed) {
+        worktree.note_setup();
+    }
+    Ok(verdict)
+}
+
+/// It passes only on files that it leaves as they were, so one that changes the work runs once more.
+pub async fn check(site: &Site<'_>, command: &str) -> Result<Verdict> {
+    let mut verdict = once(site, command).await?;
+    if !verdict.changed.is_empty() {
+        let warnings = verdict.warnings;
+        verdict = once(site, command).await?;
+        verdict.warnings.extend(warnings);
+        if verdict.passed && !verdict.changed.is_empty() {
+            verdict.passed = false;
+            verdict.output.push_str(&format!(
+                "\nThe check changes {} each time that it runs, so it has not passed on the files as they are.",
+                git::name_some(&verdict.changed)
+            ));
+        }
+    }
+    if missing::may_be(&verdict) {
+        let changes = match site.baseline {
+            Some(baseline) => baseline.changes().await.ok(),
+            None => None,
+        };
+        verdict.not_found = missing::is_callers_mistake(command, &verdict, changes.as_ref());
+    }
+    Ok(verdict)
+}
+
+/// One run. The files that it makes are remembered, and its changes to others join the work.
+async fn once(site: &Site<'_>, command: &str) -> Result<Verdict> {
+    let watch = site.watch().await?;
+    let output = site.run(command).await?;
+    let kept = watch.keep_edits(&site.saved_folder()).await?;
+    let warning = (!kept.copied.is_empty()).then(|| {
+        let (names, folder) = (git::name_some(&kept.copied), kept.folder.display());
+        format!("the check changed or deleted files ({names}); what they held is in {folder}")
+    });
+    let warnings = Vec::from_iter(warning);
+    Ok(Verdict { changed: kept.changed, tree: kept.tree, warnings, ..Verdict::of(output) })
+}
+
+impl Site<'_> {
+    fn saved_folder(&self) -> PathBuf {
+        self.state_directory.join("saved").join(self.run_id)
+    }
+
+    async fn watch(&self) -> Result<Watch> {
+        Watch::begin(self.cwd, self.worktree, self.baseline, self.guard).await
+    }
+
+    async fn run(&self, line: &str) -> Result<Output> {
+        let source = match self.worktree {
+            Some(worktree) => worktree.repository.clone(),
+            None => git::Checkout::containing(self.cwd).map_or(self.cwd.into(), |it| it.top),
+        };
+        let mut command = Command::line(line, self.cwd);
+        command.variables.push(("AGENT_MCP_RUN_ID".into(), self.run_id.into()));
+        command.variables.push(("AGENT_MCP_SOURCE_DIR".into(), paths::text(&source)));
+        Ok(self.commands.run(command).await?)
+    }
+}

@@ -1,0 +1,119 @@
+//! The files that a set-up, a check or `.worktreeinclude` made. They are nobody's work until they are edited.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::files::{GitPath, Stamp, walk};
+use crate::private;
+
+/// A file past this many is taken for work, which loses nothing.
+const MAX_FILES: usize = 1_000_000;
+/// A larger file is known by its stamp alone.
+const MAX_HASHED_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Byproducts {
+    stamps: BTreeMap<GitPath, Stamp>,
+    /// For those that git does not ignore: an agent that runs the same build again has edited nothing.
+    digests: BTreeMap<GitPath, String>,
+}
+
+impl Byproducts {
+    /// Those of the worktree at `top`.
+    pub async fn of(top: &Path) -> Result<Byproducts> {
+        Byproducts::load(&Byproducts::file_of(top)).await
+    }
+
+    /// Whether `path`, from the `top` of the checkout, is one and is unchanged. A folder is one if all in it is.
+    pub fn covers(&self, top: &Path, path: &Path) -> bool {
+        let all = AtomicBool::new(true);
+        walk([top.join(path.components())], |file, kind| {
+            let is_covered = kind.is_ok_and(|kind| kind.is_dir())
+                || file.strip_prefix(top).is_ok_and(|path| self.has(top, &GitPath::of(path)));
+            all.fetch_and(is_covered, Ordering::Relaxed) && is_covered
+        });
+        all.into_inner()
+    }
+
+    /// Beside the worktree, where no agent may write.
+    pub(super) fn file_of(top: &Path) -> PathBuf {
+        top.with_added_extension("byproducts")
+    }
+
+    pub(super) async fn load(file: &Path) -> Result<Byproducts> {
+        let path = file.to_owned();
+        let read = move || match fs::read(path) {
+            Ok(bytes) => Ok(serde_json::from_slice(&bytes)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Byproducts::default()),
+            Err(error) => Err(error),
+        };
+        let loaded = tokio::task::spawn_blocking(read).await?;
+        loaded.with_context(|| format!("cannot read {}", file.display()))
+    }
+
+    /// This blocks, as do the methods below.
+    pub(super) fn save(&self, file: &Path) -> Result<()> {
+        private::replace(file, &serde_json::to_vec(self)?)
+            .with_context(|| format!("cannot write {}", file.display()))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.stamps.is_empty()
+    }
+
+    pub(super) fn names(&self, path: &GitPath) -> bool {
+        self.stamps.contains_key(path)
+    }
+
+    pub(super) fn has(&self, top: &Path, path: &GitPath) -> bool {
+        let Some(known) = self.stamps.get(path) else { return false };
+        let file = top.join(path.path());
+        Stamp::at(&file).is_some_and(|now| {
+            let is_rewritten = |known| digest(&file).as_ref() == Some(known);
+            now == *known
+                || (now.length, now.can_run) == (known.length, known.can_run)
+                    && self.digests.get(path).is_some_and(is_rewritten)
+        })
+    }
+
+    pub(super) fn forget_edited(&mut self, top: &Path) {
+        let edited: Vec<_> =
+            self.stamps.keys().filter(|path| !self.has(top, path)).cloned().collect();
+        for path in edited {
+            self.stamps.remove(&path);
+            self.digests.remove(&path);
+        }
+    }
+
+    pub(super) fn add(&mut self, path: GitPath, stamp: Stamp) {
+        if self.stamps.len() < MAX_FILES || self.names(&path) {
+            self.digests.remove(&path);
+            self.stamps.insert(path, stamp);
+        }
+    }
+
+    pub(super) fn add_with_digest(&mut self, top: &Path, path: GitPath) {
+        let file = top.join(path.path());
+        let Some(stamp) = Stamp::at(&file) else { return };
+        self.add(path.clone(), stamp);
+        self.digests.extend(digest(&file).map(|digest| (path, digest)));
+    }
+}
+
+fn digest(file: &Path) -> Option<String> {
+    let metadata = file.symlink_metadata().ok()?;
+    let content = match metadata.len() {
+        _ if metadata.is_symlink() => file.read_link().ok()?.into_os_string().into_encoded_bytes(),
+        ..=MAX_HASHED_BYTES if metadata.is_file() => fs::read(file).ok()?,
+        _ => return None,
+    };
+    Some(hex::encode(Sha256::digest(content)))
+}

@@ -1,0 +1,190 @@
+//! Files by the names that git gives them, and what can be told of one without opening it.
+
+use std::borrow::Borrow;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::Context;
+use ignore::{DirEntry, WalkBuilder, WalkState};
+use serde::{Deserialize, Serialize};
+
+use super::command::path_from;
+
+/// More threads than this only wait for the disk.
+const MAX_THREADS: usize = 8;
+
+/// A path from the top of a checkout. It need not be UTF-8, so it is stored with one character for each byte.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct GitPath(pub Vec<u8>);
+
+/// Changes when a file does. It is stored without its fields' names, as there can be very many.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(u64, i64, bool)", into = "(u64, i64, bool)")]
+pub struct Stamp {
+    pub length: u64,
+    /// In nanoseconds.
+    pub modified: i64,
+    pub can_run: bool,
+}
+
+impl GitPath {
+    pub fn of(relative: &Path) -> GitPath {
+        let names: Vec<_> = relative.iter().map(|name| name.as_encoded_bytes()).collect();
+        GitPath(names.join(&b'/'))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        path_from(&self.0)
+    }
+
+    /// This path as the checkout around this one names it. `prefix` is empty, or ends in `/`.
+    pub fn under(&self, prefix: &GitPath) -> GitPath {
+        GitPath([&prefix.0[..], &self.0].concat())
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0).into_owned()
+    }
+}
+
+impl Borrow<[u8]> for GitPath {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<&[u8]> for GitPath {
+    fn from(bytes: &[u8]) -> GitPath {
+        GitPath(bytes.to_vec())
+    }
+}
+
+impl From<String> for GitPath {
+    fn from(stored: String) -> GitPath {
+        GitPath(stored.chars().map(|character| character as u8).collect())
+    }
+}
+
+impl From<GitPath> for String {
+    fn from(path: GitPath) -> String {
+        path.0.into_iter().map(char::from).collect()
+    }
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Stamp {
+        #[cfg(unix)]
+        let can_run = std::os::unix::fs::MetadataExt::mode(metadata) & 0o100 != 0;
+        #[cfg(not(unix))]
+        let can_run = false;
+        Stamp {
+            length: metadata.len(),
+            modified: metadata.modified().map_or(0, nanoseconds),
+            can_run,
+        }
+    }
+
+    pub fn at(path: &Path) -> Option<Stamp> {
+        path.symlink_metadata().ok().map(|metadata| Stamp::of(&metadata))
+    }
+}
+
+impl From<(u64, i64, bool)> for Stamp {
+    fn from((length, modified, can_run): (u64, i64, bool)) -> Stamp {
+        Stamp { length, modified, can_run }
+    }
+}
+
+impl From<Stamp> for (u64, i64, bool) {
+    fn from(stamp: Stamp) -> Self {
+        (stamp.length, stamp.modified, stamp.can_run)
+    }
+}
+
+pub fn nanoseconds(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+}
+
+#[cfg(unix)]
+pub fn is_readable(path: &Path) -> bool {
+    rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok()
+}
+
+/// Locks there belong to a handle, so closing another is harmless.
+#[cfg(not(unix))]
+pub fn is_readable(path: &Path) -> bool {
+    File::open(path).is_ok()
+}
+
+/// Visits `roots` and all below them on several threads, following no link. `visit` says whether to enter a folder.
+pub fn walk(
+    roots: impl IntoIterator<Item = PathBuf>,
+    visit: impl Fn(&Path, io::Result<fs::FileType>) -> bool + Sync,
+) {
+    let mut folders = roots.into_iter().filter(|root| {
+        let kind = root.symlink_metadata().map(|metadata| metadata.file_type());
+        let is_folder = kind.as_ref().is_ok_and(fs::FileType::is_dir);
+        visit(root, kind) && is_folder
+    });
+    let Some(first) = folders.next() else { return };
+    let mut builder = WalkBuilder::new(&first);
+    for folder in folders {
+        builder.add(folder);
+    }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    builder.standard_filters(false).threads(threads).build_parallel().run(|| {
+        Box::new(|entry: Result<DirEntry, ignore::Error>| {
+            let enters = match entry {
+                Ok(entry) => {
+                    let kind = entry.file_type().ok_or(io::ErrorKind::NotFound.into());
+                    entry.depth() == 0 || visit(entry.path(), kind)
+                }
+                Err(error) => visit(&first, Err(io::Error::other(error))),
+            };
+            if enters { WalkState::Continue } else { WalkState::Skip }
+        })
+    });
+}
+
+/// Keeps the time of modification: git rereads the files that are as new as the index, as their times prove nothing.
+pub fn copy_if_present(source: &Path, destination: &Path) -> io::Result<()> {
+    if !source.is_file() {
+        return Ok(());
+    }
+    let (mut source, mut destination) = (File::open(source)?, File::create(destination)?);
+    io::copy(&mut source, &mut destination)?;
+    destination.set_modified(source.metadata()?.modified()?)
+}
+
+/// Removes a folder if it is there, with the read-only folders that some package managers make.
+pub async fn remove_tree(folder: &Path) -> io::Result<()> {
+    let folder = folder.to_owned();
+    let remove = move || match fs::remove_dir_all(&folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        #[cfg(unix)]
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let open = || std::os::unix::fs::PermissionsExt::from_mode(0o700);
+            walk([folder.clone()], |path, kind| {
+                kind.is_ok_and(|kind| kind.is_dir()) && fs::set_permissions(path, open()).is_ok()
+            });
+            fs::remove_dir_all(&folder)
+        }
+        result => result,
+    };
+    tokio::task::spawn_blocking(remove).await?
+}
+
+/// Waits for the lock on a file, which is made if it is missing, and is open for reading and appending.
+pub async fn lock_file(path: &Path) -> anyhow::Result<File> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let file_path = path.to_owned();
+    // Not a blocking task, for which the runtime would wait at exit.
+    std::thread::Builder::new().spawn(move || {
+        let file = File::options().read(true).append(true).create(true).open(file_path);
+        sender.send(file.and_then(|file| file.lock().map(|()| file))).ok();
+    })?;
+    receiver.await?.with_context(|| format!("cannot lock {}", path.display()))
+}

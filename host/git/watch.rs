@@ -1,0 +1,306 @@
+//! Tells what one command did to a run's files: which it made, and which of the work it changed.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind::NotADirectory;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use super::baseline::Baseline;
+use super::byproducts::Byproducts;
+use super::changes::ChangeStatus;
+use super::diff::Difference;
+use super::files::{GitPath, Stamp, walk};
+use super::guard::Guard;
+use super::snapshot::Place;
+use super::spares;
+use super::worktree::Worktree;
+
+/// Of one file in one run: far more than all its checks and hooks can make.
+const MAX_COPIES: usize = 10_000;
+
+pub struct Watch {
+    /// `None` outside git, where it sees nothing.
+    before: Option<Before>,
+    left_to: Abandoned,
+}
+
+/// Where a watch goes that is dropped with its command, for [`Watch::settle`].
+pub(super) type Abandoned = Arc<Mutex<Option<Before>>>;
+
+/// The files before the command.
+#[derive(Debug)]
+pub(super) struct Before {
+    baseline: Baseline,
+    /// Those that nobody has edited.
+    byproducts: Byproducts,
+    /// In place, the untracked files that the agent has not touched: the person's, or what earlier runs' commands made.
+    bystanders: BTreeSet<GitPath>,
+    /// In a worktree, each ignored file. Closing it must tell the agent's from the command's.
+    ignored: Option<Arc<BTreeSet<GitPath>>>,
+    _folder: TempDir,
+}
+
+/// A file of the work that the command changed or removed.
+struct Edit {
+    /// Of the checkout that it is in.
+    prefix: GitPath,
+    difference: Difference,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Kept {
+    pub changed: Vec<PathBuf>,
+    /// Those among them of which there is a copy as they were before, and the folder that has it.
+    pub copied: Vec<PathBuf>,
+    pub folder: PathBuf,
+    /// The id of the tree that the files were, if the command left them so.
+    pub tree: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Undone {
+    pub put_back: Vec<PathBuf>,
+    /// These were too large to be recorded.
+    pub left: Vec<PathBuf>,
+}
+
+impl Watch {
+    /// A worktree is watched whole. A run in place needs its `baseline`, and is watched in `cwd`.
+    pub async fn begin(
+        cwd: &Path,
+        worktree: Option<&Worktree>,
+        baseline: Option<&Baseline>,
+        guard: &Guard,
+    ) -> Result<Watch> {
+        let (directory, file, scratch) = match (worktree, baseline.map(|it| &it.place)) {
+            (Some(it), _) => (it.path.as_path(), Byproducts::file_of(&it.path), it.scratch()?),
+            (None, Some(place)) => (cwd, place.byproducts_file.clone(), place.folder.clone()),
+            (None, None) => return Ok(Watch { before: None, left_to: guard.abandoned.clone() }),
+        };
+        let folder = TempDir::new_in(scratch)?;
+        let (recorded, mut byproducts) = tokio::try_join!(
+            Baseline::record(directory, folder.path(), worktree, guard, file.clone()),
+            Byproducts::load(&file)
+        )?;
+        let Some(recorded) = recorded else {
+            return Ok(Watch { before: None, left_to: guard.abandoned.clone() });
+        };
+
+        let mut bystanders = BTreeSet::new();
+        if let (None, Some(baseline)) = (worktree, baseline) {
+            for snapshot in &recorded.snapshots {
+                bystanders.extend(snapshot.untracked.iter().map(|it| it.under(&snapshot.prefix)));
+            }
+            if !bystanders.is_empty() {
+                for edit in edits_since(baseline).await?.0 {
+                    bystanders.remove(&edit.difference.path.under(&edit.prefix));
+                }
+            }
+        }
+        let is_worktree = worktree.is_some();
+        let finish = move || {
+            byproducts.forget_edited(&recorded.place.top);
+            let roots = recorded.snapshots.iter().flat_map(|snapshot| {
+                snapshot.ignored.iter().map(|path| path.under(&snapshot.prefix))
+            });
+            let ignored = is_worktree
+                .then(|| Arc::new(files_in(&recorded.place, roots).into_iter().collect()));
+            Before { baseline: recorded, byproducts, bystanders, ignored, _folder: folder }
+        };
+        let before = Some(tokio::task::spawn_blocking(finish).await?);
+        Ok(Watch { before, left_to: guard.abandoned.clone() })
+    }
+
+    /// Remembers what the run's last command made, if it was cut short. Call it at the end, with no process left.
+    pub async fn settle(guard: &Guard) -> Result<()> {
+        let Some(before) = guard.abandoned.lock().take() else { return Ok(()) };
+        before.remember_byproducts(false).await.map(drop)
+    }
+
+    /// Remembers what the command made. Its changes to other files join the work, and are named.
+    /// What they held is copied to `saved`: to a `git clean` or a `git restore`, the work is litter.
+    pub async fn keep_edits(mut self, saved: &Path) -> Result<Kept> {
+        let Some(before) = &self.before else { return Ok(Kept::default()) };
+        let (edits, overwritten) = before.remember_byproducts(false).await?;
+        let tree = match (&before.baseline.snapshots[..], &edits[..]) {
+            ([only], []) => Some(only.tree.clone()),
+            _ => None,
+        };
+        before.copy_out(&overwritten, saved).await?;
+        let (folder, copied) = before.copy_out(&edits, saved).await?;
+        self.before = None;
+        Ok(Kept { changed: edits.iter().map(Edit::path).collect(), copied, folder, tree })
+    }
+
+    /// Remembers what the command made, and puts back the other files that it changed.
+    /// What that overwrites is first copied to `saved`, if given: in place, it may be the person's edit.
+    pub async fn undo_edits(mut self, saved: Option<&Path>) -> Result<Undone> {
+        let mut undone = Undone::default();
+        let Some(before) = &self.before else { return Ok(undone) };
+        let (edits, overwritten) = before.remember_byproducts(true).await?;
+        let place = &before.baseline.place;
+        for snapshot in &before.baseline.snapshots {
+            let mut paths = Vec::new();
+            for Edit { difference, .. } in edits.iter().filter(|it| it.prefix == snapshot.prefix) {
+                let path = difference.previous_path.as_ref().unwrap_or(&difference.path);
+                let name = path.under(&snapshot.prefix).path();
+                let now = place.top.join(&name).symlink_metadata();
+                let is_folder = now.as_ref().is_ok_and(|now| now.is_dir());
+                if difference.is_submodule || is_folder || !snapshot.has_content(path) {
+                    undone.left.push(name);
+                    continue;
+                }
+                if let Some(saved) = saved.filter(|_| now.is_ok_and(|now| now.is_file())) {
+                    spares::copy(&place.top, saved, &name)
+                        .with_context(|| format!("cannot save a copy of {}", name.display()))?;
+                }
+                paths.push(path.clone());
+                undone.put_back.push(name);
+            }
+            snapshot.put_back(place, &paths).await?;
+        }
+        if let Some(saved) = saved {
+            before.copy_out(&overwritten, saved).await?;
+        }
+        self.before = None;
+        Ok(undone)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        *self.left_to.lock() = self.before.take();
+    }
+}
+
+impl Edit {
+    fn path(&self) -> PathBuf {
+        self.difference.path.under(&self.prefix).path()
+    }
+}
+
+impl Before {
+    /// Writes those files as they were, under `saved` and over no earlier copy. Returns where, and which.
+    async fn copy_out(&self, edits: &[Edit], saved: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
+        let is_free = |folder: &PathBuf| {
+            edits.iter().all(|edit| {
+                folder
+                    .join(edit.path())
+                    .symlink_metadata()
+                    .is_err_and(|it| it.kind() != NotADirectory)
+            })
+        };
+        let others = (2..).map(|number| saved.join(format!("copy-{number}")));
+        let folder = [saved.to_owned()].into_iter().chain(others).take(MAX_COPIES).find(is_free);
+        let folder =
+            folder.with_context(|| format!("{} holds too many copies", saved.display()))?;
+        let mut copied = Vec::new();
+        for snapshot in &self.baseline.snapshots {
+            let own =
+                edits.iter().filter(|it| it.prefix == snapshot.prefix).map(|it| &it.difference);
+            let paths: Vec<_> = own
+                .filter(|it| matches!(it.status, ChangeStatus::Deleted | ChangeStatus::Modified))
+                .filter(|it| !it.is_submodule && snapshot.has_content(&it.path))
+                .map(|it| it.path.clone())
+                .collect();
+            let place = folder.join(snapshot.prefix.path());
+            snapshot.copy_out(&self.baseline.place, &paths, &place).await?;
+            copied.extend(paths.iter().map(|path| path.under(&snapshot.prefix).path()));
+        }
+        Ok((folder, copied))
+    }
+
+    /// Returns the other differences, and the bystanders that it has overwritten.
+    /// A moved file is work under its new name, unless the old is to come back.
+    async fn remember_byproducts(&self, undoes_moves: bool) -> Result<(Vec<Edit>, Vec<Edit>)> {
+        let place = self.baseline.place.clone();
+        let ((differences, checkouts), mut roots) =
+            tokio::try_join!(edits_since(&self.baseline), self.ignored_now())?;
+        roots.extend(checkouts);
+        let (mut made, mut edits, mut overwritten) = (Vec::new(), Vec::new(), Vec::new());
+        for edit in differences {
+            let path = edit.difference.path.under(&edit.prefix);
+            let is_byproduct = self.byproducts.names(&path);
+            let status = edit.difference.status;
+            match status {
+                ChangeStatus::Added if self.was_ignored_work(&path) => {}
+                ChangeStatus::Added => made.push(path),
+                ChangeStatus::Modified if is_byproduct => made.push(path),
+                ChangeStatus::Modified if self.bystanders.contains(&path) => {
+                    made.push(path);
+                    overwritten.push(edit);
+                }
+                ChangeStatus::Deleted if is_byproduct => {}
+                _ => {
+                    made.extend((undoes_moves && status == ChangeStatus::Renamed).then_some(path));
+                    edits.push(edit);
+                }
+            }
+        }
+        let (mut byproducts, old) = (self.byproducts.clone(), self.ignored.clone());
+        let remember = move || {
+            for path in files_in(&place, roots) {
+                if (byproducts.names(&path) || !old.as_ref().is_some_and(|old| old.contains(&path)))
+                    && let Some(stamp) = Stamp::at(&place.top.join(path.path()))
+                {
+                    byproducts.add(path, stamp);
+                }
+            }
+            for path in made {
+                byproducts.add_with_digest(&place.top, path);
+            }
+            let is_unneeded = byproducts.is_empty() && !place.byproducts_file.exists();
+            if is_unneeded { Ok(()) } else { byproducts.save(&place.byproducts_file) }
+        };
+        tokio::task::spawn_blocking(remember).await??;
+        Ok((edits, overwritten))
+    }
+
+    fn was_ignored_work(&self, path: &GitPath) -> bool {
+        self.ignored.as_ref().is_some_and(|old| old.contains(path)) && !self.byproducts.names(path)
+    }
+
+    async fn ignored_now(&self) -> Result<Vec<GitPath>> {
+        let (mut roots, place) = (Vec::new(), &self.baseline.place);
+        for snapshot in &self.baseline.snapshots {
+            if self.ignored.is_some() && snapshot.top(place).is_dir() {
+                let ignored = snapshot.ignored_now(place).await?;
+                roots.extend(ignored.iter().map(|path| path.under(&snapshot.prefix)));
+            }
+        }
+        Ok(roots)
+    }
+}
+
+/// The files that differ, and the prefixes of the checkouts that are new.
+async fn edits_since(baseline: &Baseline) -> Result<(Vec<Edit>, Vec<GitPath>)> {
+    let findings = baseline.compare().await?;
+    let mut edits = Vec::new();
+    for comparison in &findings.comparisons {
+        let edit = |difference| Edit { prefix: comparison.diff.prefix.clone(), difference };
+        edits.extend(comparison.diff.list().await?.into_iter().map(edit));
+    }
+    Ok((edits, findings.new_checkouts))
+}
+
+/// Every file and link at or below `roots`. This blocks.
+fn files_in(place: &Place, roots: impl IntoIterator<Item = GitPath>) -> Vec<GitPath> {
+    let (files, hidden) = (Mutex::new(Vec::new()), place.guard.hidden_in(&place.top));
+    let roots = roots.into_iter().map(|root| place.top.join(root.path().components()));
+    walk(roots, |path, kind| {
+        if hidden.has(path) {
+            return false;
+        }
+        if let (Ok(false), Ok(path)) =
+            (kind.map(|kind| kind.is_dir()), path.strip_prefix(&place.top))
+        {
+            files.lock().push(GitPath::of(path));
+        }
+        true
+    });
+    files.into_inner()
+}

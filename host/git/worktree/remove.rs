@@ -1,0 +1,151 @@
+//! Removes a worktree and its branch.
+
+use std::fs::{self, File};
+use std::io;
+
+use anyhow::{Context, Result};
+use tokio::sync::MutexGuard;
+
+use super::{Note, Worktree, lock};
+use crate::git::byproducts::Byproducts;
+use crate::git::checkout::Checkout;
+use crate::git::command::{Git, commit_of};
+use crate::git::files::remove_tree;
+use crate::git::guard::Guard;
+use crate::git::losses;
+
+impl Worktree {
+    /// Removes the worktree and its branch, or says why they were kept and where.
+    pub async fn remove_if_nothing_is_lost(&self, guard: &Guard) -> Result<Option<String>> {
+        let kept = |reasons: &str| {
+            format!("kept {} on branch {}: {reasons}", self.path.display(), self.branch)
+        };
+        if !self.is_whole() {
+            return self.remove_remains().await;
+        }
+        let Ok(checkout) = self.checkout() else {
+            return Ok(Some(kept("git no longer knows it as a worktree")));
+        };
+        let inside = self.git(guard).await?;
+        let mut reasons = losses::in_files(&inside, self, guard).await?;
+        // Under the lock, two branches cannot both go because each holds the other's commits.
+        let lock = lock(&checkout).await?;
+        let (tip, head) = tokio::try_join!(self.tip(&inside), commit_of(&inside, "HEAD"))?;
+        reasons.extend(losses::in_commits(&inside, self, tip.as_deref(), head.as_deref()).await?);
+        if !reasons.is_empty() {
+            return Ok(Some(kept(&reasons.join("; "))));
+        }
+        // A resumed thread then finds its commits, though they were merged and its branch was deleted.
+        if let Some(head) = head.filter(|head| *head != self.base_commit) {
+            self.write_note(Note::Resume, &head)?;
+        }
+        self.take_down(&checkout, tip.as_deref(), Some(lock)).await?;
+        Ok(None)
+    }
+
+    /// What would keep it, as of now.
+    pub async fn losses(&self, guard: &Guard) -> Result<Vec<String>> {
+        let inside = self.git(guard).await?;
+        let (tip, head) = tokio::try_join!(self.tip(&inside), commit_of(&inside, "HEAD"))?;
+        let (files, commits) = tokio::try_join!(
+            losses::in_files(&inside, self, guard),
+            losses::in_commits(&inside, self, tip.as_deref(), head.as_deref())
+        )?;
+        Ok([files, commits].concat())
+    }
+
+    /// Removes the worktree and its branch, whatever they hold.
+    pub async fn delete(&self) -> Result<()> {
+        let tip = self.tip(&repository_of(&self.any_checkout()?)).await?;
+        self.delete_at(tip.as_deref(), None).await
+    }
+
+    /// The same, for a caller that has judged its branch at `tip`.
+    ///
+    /// It is made again at `resume_from`, if given: a commit, or a branch's full name, whose tip becomes its base.
+    pub async fn delete_at(&self, tip: Option<&str>, resume_from: Option<&str>) -> Result<()> {
+        let checkout = self.any_checkout()?;
+        if let Some(revision) = resume_from {
+            self.write_note(Note::Resume, revision)?;
+        }
+        self.take_down(&checkout, tip, None).await
+    }
+
+    fn any_checkout(&self) -> Result<Checkout> {
+        Checkout::at(&self.repository).map_or_else(|| self.checkout(), Ok)
+    }
+
+    /// For one that was never finished, or whose folder is gone. Only its branch can hold work.
+    pub async fn remove_remains(&self) -> Result<Option<String>> {
+        let Some(source) = Checkout::at(&self.repository) else { return Ok(None) };
+        let git = repository_of(&source);
+        let Some(tip) = self.tip(&git).await? else {
+            return self.take_down(&source, None, None).await.map(|()| None);
+        };
+        let lock = lock(&source).await?;
+        let holds_work = !losses::in_commits(&git, self, Some(&tip), None).await?.is_empty();
+        if !holds_work || self.was_interrupted() {
+            self.take_down(&source, (!holds_work).then_some(&tip), Some(lock)).await?;
+        }
+        Ok(holds_work.then(|| {
+            format!("kept branch {}: its worktree was deleted by other means", self.branch)
+        }))
+    }
+
+    /// The branch goes only if it is at `tip`.
+    pub(super) async fn take_down(
+        &self,
+        checkout: &Checkout,
+        tip: Option<&str>,
+        held: Option<(File, MutexGuard<'static, ()>)>,
+    ) -> Result<()> {
+        let (git, outgoing) = (repository_of(checkout), self.note(Note::Outgoing));
+        let unremovable = || format!("cannot remove {}", self.path.display());
+        remove_tree(&outgoing).await.with_context(unremovable)?;
+        let lock = match held {
+            Some(lock) => lock,
+            None => lock(checkout).await?,
+        };
+        // In one step, so that half of it is never taken for the whole.
+        match fs::rename(&self.path, &outgoing) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            renamed => renamed.with_context(unremovable)?,
+        }
+        self.unregister(&git).await;
+        if let Some(tip) = tip {
+            self.delete_branch(&git, tip).await?;
+        }
+        drop(lock);
+        let notes =
+            [Note::Unfinished, Note::Base, Note::NotSetUp, Note::Guard].map(|note| self.note(note));
+        for file in notes.into_iter().chain([Byproducts::file_of(&self.path)]) {
+            fs::remove_file(file).ok();
+        }
+        for folder in [self.note(Note::Incoming), self.note(Note::Scratch)] {
+            remove_tree(&folder).await.ok();
+        }
+        remove_tree(&outgoing).await.with_context(unremovable)
+    }
+
+    /// Makes git forget a worktree whose folder is gone. If git does not list it, this fails, which is as good.
+    pub(super) async fn unregister(&self, git: &Git) {
+        let call = git.call("worktree", &["remove", "--force", "--force", "--"]);
+        call.args([&self.path]).output().await.ok();
+    }
+
+    /// `git branch -D` would replace the configuration file, which frees it from every running sandbox's mount.
+    async fn delete_branch(&self, git: &Git, tip: &str) -> Result<()> {
+        let reference = self.reference();
+        let checked_out_in = git.call("for-each-ref", &["--format=%(worktreepath)", &reference]);
+        let listed = checked_out_in.output().await?;
+        // One empty line: it exists, and is checked out nowhere.
+        if listed == b"\n" {
+            git.call("update-ref", &["--no-deref", "-d", &reference, tip]).output().await?;
+        }
+        Ok(())
+    }
+}
+
+fn repository_of(checkout: &Checkout) -> Git {
+    Git::at(&checkout.common_dir).variable("GIT_DIR", &checkout.common_dir).offline()
+}

@@ -1,0 +1,190 @@
+//! Removing a worktree that holds something, after saving whatever exists nowhere else.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::bench::{Bench, Work, keeper_of};
+use super::files::{self, Found};
+use super::note::Note;
+use super::objects::{self, own_commit, reference};
+use super::thread::Thread;
+use crate::git::losses::{self, Leftovers};
+use crate::git::{Checkout, Git, Worktree, name_some};
+
+/// Past this many, the folder that holds the saved files is named instead.
+const MAX_NAMED_FILES: usize = 50;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Removal {
+    /// Why the worktree is still there, if it is.
+    pub kept: Option<String>,
+    /// The reference that holds what was saved as a commit.
+    pub saved: Option<String>,
+    pub saved_files: Vec<PathBuf>,
+}
+
+pub fn saved_reference(run_id: &str) -> String {
+    format!("refs/agent/discarded/{run_id}")
+}
+
+/// For a worktree all of whose files, `tree`, the target now has. The second part is a warning.
+pub async fn after_landing(
+    bench: &mut Bench,
+    tree: &str,
+    target: &str,
+    run_id: &str,
+) -> (Removal, Option<String>) {
+    let (mut saved, mut warning) = (None, None);
+    let remove = async {
+        ensure!(!bench.git_dir.join("locked").exists(), "it is locked");
+        let (work, leftovers, mut strays) = survey(bench).await?;
+        ensure!(work.tree == tree, "its files have changed since they landed");
+        strays.extend(bench.abandoned_tip(&work).await?);
+        // Without a commit of its own on the target, nothing shows that the target has its base.
+        strays.extend(bench.note.intent.is_none().then(|| work.base.commit.clone()));
+        if losses::are_unheld(&bench.source, &strays, &bench.worktree).await? {
+            let commit = bench.commit_of(&work, &strays, "Commits that did not land").await?;
+            saved = Some(save(&bench.source, &commit, run_id).await?);
+        }
+        warning = save_unlanded(bench, &leftovers).await?;
+        remove(bench, &work, leftovers.ignored_files, Some(&reference(target))).await
+    };
+    let kept = remove
+        .await
+        .err()
+        .map(|cause| format!("kept {}: {cause:#}", bench.worktree.path.display()));
+    (Removal { kept, saved, saved_files: named_files(bench) }, warning)
+}
+
+/// Files that the agent may have meant as work, such as source in an ignored `lib/`. Returns a warning.
+async fn save_unlanded(bench: &Bench, leftovers: &Leftovers) -> Result<Option<String>> {
+    let (top, byproducts) = (&bench.worktree.path, bench.worktree.byproducts().await?);
+    let left_out = bench.note.left_out.iter().filter(|path| byproducts.covers(top, path));
+    let mut paths = Vec::from_iter(left_out.cloned());
+    paths.extend(leftovers.handwritten_in_ignored_folders(top, byproducts).await?);
+    paths.retain(|path| matches!(files::find(top, path), Found::Here(_)));
+    for path in &paths {
+        files::move_away(top, path, &bench.saved_folder).await?;
+    }
+    Ok((!paths.is_empty()).then(|| {
+        format!(
+            "files that git ignores, or that setup or the check had made, did not land ({}); they are in {}",
+            name_some(&paths),
+            bench.saved_folder.display()
+        )
+    }))
+}
+
+pub async fn discard(thread: &Thread<'_>) -> Result<Removal> {
+    let Thread { worktree, run_id, .. } = *thread;
+    if !thread.exists() {
+        return discard_branch(worktree, run_id).await;
+    }
+    let mut bench = thread.bench().await?;
+    // Whatever state this leaves the files in is saved, with the history that it kept.
+    if bench.settle().await.is_ok() {
+        bench.unstack().await.ok();
+    }
+    let (work, leftovers, mut strays) = survey(&bench).await?;
+    if let Some(shift) = &bench.note.shift {
+        strays
+            .push(own_commit(&bench.source, &shift.from, &[], "The work, before a landing").await?);
+    }
+    let commit =
+        bench.commit_of(&work, &strays, &format!("The discarded work of {run_id}")).await?;
+    let saved = Some(save(&bench.source, &commit, run_id).await?);
+    remove(&mut bench, &work, leftovers.ignored_files, None).await?;
+    Ok(Removal { kept: None, saved, saved_files: named_files(&bench) })
+}
+
+/// A close judges what is in the worktree. What a landing took off its branch is saved here.
+pub async fn after_closing(worktree: &Worktree, run_id: &str) -> Result<Removal> {
+    let note = Note::read(worktree)?;
+    if note.base.is_none() {
+        return Ok(Removal::default());
+    }
+    let (git, keeper) = (Git::at(&worktree.repository).offline(), keeper_of(worktree));
+    let [kept] = objects::resolve(&git, [&keeper]).await?;
+    let mut saved = None;
+    if losses::are_unheld(&git, &note.set_aside, worktree).await? {
+        for commit in &note.set_aside {
+            saved = Some(save(&git, commit, run_id).await?);
+        }
+    }
+    if let Some(commit) = kept {
+        saved = Some(save(&git, &commit, run_id).await?);
+        git.call("update-ref", &["-d", &keeper]).output().await?;
+    }
+    Note { base: note.base, ..Note::default() }.write(worktree)?;
+    Ok(Removal { kept: None, saved, saved_files: note.saved_files })
+}
+
+/// For a worktree that was closed before, or deleted by hand.
+async fn discard_branch(worktree: &Worktree, run_id: &str) -> Result<Removal> {
+    if Checkout::at(&worktree.repository).is_none() {
+        return Ok(Removal::default());
+    }
+    let git = Git::at(&worktree.repository).offline();
+    let mut removal = after_closing(worktree, run_id).await?;
+    let names = [reference(&worktree.branch), saved_reference(run_id)];
+    let [tip, saved] = objects::resolve(&git, [&names[0], &names[1]]).await?;
+    removal.saved = saved.map(|_| saved_reference(run_id));
+    if let Some(tip) = tip {
+        removal.saved = Some(save(&git, &tip, run_id).await?);
+        worktree.delete().await?;
+    }
+    Ok(removal)
+}
+
+/// The files, what lies beside them, and the commits that only this worktree may know of.
+async fn survey(bench: &Bench) -> Result<(Work, Leftovers, Vec<String>)> {
+    let (work, leftovers, mut strays) = tokio::try_join!(
+        bench.work(),
+        losses::leftovers(&bench.git, &bench.worktree, &bench.guard),
+        losses::left_behind(&bench.git, &bench.git_dir)
+    )?;
+    leftovers.ensure_no_nested_work()?;
+    strays.extend(bench.note.set_aside.iter().cloned());
+    Ok((work, leftovers, strays))
+}
+
+async fn remove(
+    bench: &mut Bench,
+    work: &Work,
+    ignored: Vec<PathBuf>,
+    resume_from: Option<&str>,
+) -> Result<()> {
+    for path in ignored {
+        let saved = files::move_away(&bench.worktree.path, &path, &bench.saved_folder).await?;
+        bench.note.saved_files.push(saved);
+    }
+    bench.worktree.delete_at(work.tip.as_deref(), resume_from).await?;
+    Note::remove(&bench.worktree);
+    if work.kept.is_some() {
+        bench.source.call("update-ref", &["-d", &bench.keeper()]).output().await.ok();
+    }
+    Ok(())
+}
+
+/// Adds `commit` to what is saved for the run, and returns the reference.
+async fn save(git: &Git, commit: &str, run_id: &str) -> Result<String> {
+    let (name, tree) = (saved_reference(run_id), format!("{commit}^{{tree}}"));
+    let [earlier] = objects::resolve(git, [&name]).await?;
+    let joined = match &earlier {
+        Some(earlier) if earlier != commit => {
+            own_commit(git, &tree, &[commit, earlier], "All that was saved").await?
+        }
+        _ => commit.to_owned(),
+    };
+    let call = git.call("update-ref", &[&name, &joined, earlier.as_deref().unwrap_or_default()]);
+    call.output().await.context("cannot save the work")?;
+    Ok(name)
+}
+
+fn named_files(bench: &Bench) -> Vec<PathBuf> {
+    match &bench.note.saved_files {
+        many if many.len() > MAX_NAMED_FILES => vec![bench.saved_folder.clone()],
+        few => few.clone(),
+    }
+}
