@@ -41,6 +41,10 @@ if (process.argv.includes("--http")) {
       response.writeHead(403).end();
       return;
     }
+    if (request.url === "/moved") {
+      response.writeHead(307, { location: "/mcp" }).end();
+      return;
+    }
     const transport = new StreamableHTTPServerTransport({ sessionIdGenerator: undefined });
     await notesServer().connect(transport);
     await transport.handleRequest(request, response);

@@ -24,6 +24,18 @@ const KEYS: [(&str, &[&str]); 5] = [
     ("tree/right", &["right"]),
 ];
 const RUNS_PER_BRIDGE: usize = 2;
+type Aim = fn(&Value) -> bool;
+/// The moments of a run's life at which a kill is aimed. With none it falls at random.
+const AIMS: [Option<Aim>; 7] = [
+    None,
+    None,
+    Some(|run| run["status"] == "queued"),
+    Some(|run| run["status"] == "starting"),
+    Some(|run| run["phase"] == "tool"),
+    Some(|run| run["result"].is_string() && !is_terminal(run)),
+    Some(is_terminal),
+];
+const MAX_CALLS_TO_AIM: usize = 60;
 
 #[derive(Parser)]
 #[command(about = "Kills competing bridges, and checks that no writers met and no result was lost")]
@@ -104,9 +116,18 @@ impl Trial {
                 self.advance(&bridge, seat, &mut runs, &mut rng).expect("the bridge lives");
             }
             // The blow falls while calls go on, so that it can land inside any of them.
-            let killer_rng = rng.fork();
+            let (killer_rng, aim) = (rng.fork(), rng.choice(AIMS).flatten());
+            let is_in_sight = |runs: &[Value]| {
+                aim.is_none_or(|aim| runs.iter().rev().take(RUNS_PER_BRIDGE).any(aim))
+            };
+            for _ in 0..MAX_CALLS_TO_AIM {
+                if is_in_sight(&runs) {
+                    break;
+                }
+                self.advance(&bridge, seat, &mut runs, &mut rng).expect("the bridge lives");
+            }
             thread::scope(|scope| {
-                scope.spawn(|| strike(&bridge, killer_rng));
+                scope.spawn(|| strike(&bridge, aim.is_some(), killer_rng));
                 while self.advance(&bridge, seat, &mut runs, &mut rng).is_some() {}
             });
             told = runs;
@@ -169,7 +190,12 @@ impl Trial {
         let same =
             |now: &Value| ["status", "result"].iter().all(|field| now[field] == before[field]);
         self.acknowledged.fetch_add(usize::from(before["status"] == "completed"), Relaxed);
-        if !now.as_ref().is_ok_and(|now| !is_terminal(before) || same(now)) {
+        let has_answered = before["result"].as_str().is_some_and(|seen| seen.starts_with("result"));
+        let is_kept = |now: &Value| match is_terminal(before) {
+            true => same(now),
+            false => !has_answered || now["result"] == before["result"],
+        };
+        if !now.as_ref().is_ok_and(is_kept) {
             eprintln!("lost: {before} is now {now:?}");
             self.lost.fetch_add(1, Relaxed);
         }
@@ -182,7 +208,10 @@ fn resource(rig: &Rig, key: &str, mode: &str) -> Value {
 }
 
 /// Kills the bridge, and at times its keepers or its agents just before.
-fn strike(bridge: &Bridge, mut rng: Rng) {
+fn strike(bridge: &Bridge, is_aimed: bool, mut rng: Rng) {
+    if is_aimed {
+        return bridge.kill();
+    }
     thread::sleep(Duration::from_micros(rng.u64(..50_000)));
     let victims = match rng.u8(..4) {
         0 => children(bridge.pid()),

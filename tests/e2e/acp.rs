@@ -1,6 +1,6 @@
-//! The ACP adapter with two real agents, which differ in what they can do.
+//! The ACP adapter with real agents, which differ in what they can do.
 
-use bridge_tests::locations::{in_repository, path_with_agents};
+use bridge_tests::locations::{in_repository, node_module, path_with_agents};
 use bridge_tests::*;
 
 /// Interrupts a shell command that the caller has yet to approve.
@@ -62,6 +62,14 @@ fn opencode_as_an_acp_agent() {
     assert_eq!(rig.listing("outside"), [""; 0]);
     assert_eq!(rig.model.turns().pop().unwrap().body["model"], "other");
     assert!(rig.model.last_seen().contains("was denied"), "the model was not told why");
+
+    let transcript = &bridge.call_on("observe", &run, json!({"transcriptOffset": 0}))["transcript"];
+    assert!(
+        ["first this", "added"].iter().all(|it| transcript.text().contains(it)),
+        "{transcript}"
+    );
+    let models = bridge.call("config", json!({"action": "models", "backend": "agent"}));
+    assert!(models["models"].column("modelId").contains(&json!("other")), "{models}");
 
     let branch = bridge.call_on("branch", &run, json!({}))["threadId"].clone();
     let thread = json!({"threadId": branch});
@@ -125,4 +133,46 @@ fn gemini_cli_as_an_acp_agent() {
     assert_completed(&review, "done");
     assert!(rig.model.last_seen().contains("sum=42"), "the command did not run");
     assert_eq!(rig.listing("work"), ["a", "specs"]);
+}
+
+#[test]
+#[ignore = "needs Codex and codex-acp"]
+fn codex_as_an_acp_agent() {
+    let rig = Rig::new(Backend::Codex);
+    let (program, codex) = (".tools/acp/node_modules/.bin/codex-acp", node_module(".bin/codex"));
+    let entry = format!("command = [{:?}]\nenv.CODEX_PATH = {codex:?}", in_repository(program));
+    rig.config("config.toml", format!("[backends.agent]\nadapter = 'acp'\n{entry}"));
+    let (bridge, agent) = (rig.open(), json!({"backend": "agent"}));
+
+    // It passes a model's error off as an answer.
+    let run = rig.run(&bridge, &[Step::failure(400)], agent.clone());
+    assert_ended(&run, "failed");
+    assert!(run["error"].text().contains(Step::FAILURE), "{run}");
+
+    // It must be made to ask, and its only way to deny cancels the turn.
+    let specs = json!({"resources": [{"key": rig.dir("work/specs"), "mode": "shared"}]});
+    let steps = [rig.backend.write(rig.path("work/specs/a"), "x"), Step::text("went on")];
+    let run = rig.run(&bridge, &steps, merged(agent, specs));
+    assert_ended(&run, "completed");
+    // It puts its own warning about the scripted model's name first.
+    assert!(run["result"].text().ends_with("went on"), "{run}");
+    bridge.assert_events(&run, &["interaction.permission-denied"]);
+    assert_eq!(rig.listing("work/specs"), [""; 0]);
+}
+
+#[test]
+fn an_agent_that_waits_for_a_login_is_quoted() {
+    let rig = Rig::new(Backend::Echo);
+    let prompting = "echo \"Key $SOME_KEY is stale\" >&2; printf 'Enter the code: '; sleep 600";
+    let entry = format!("command = [{:?}]", rig.program("agent", "exit 1"));
+    rig.config("config.toml", format!("[backends.agent]\nadapter = 'acp'\n{entry}"));
+    let bridge = rig.open_with(&[("SOME_KEY", "made-up-value")]);
+    // The adapter is then compiled before the run's time begins.
+    rig.failure(&bridge, json!({"backend": "agent"}));
+    rig.program("agent", prompting);
+
+    let run = rig.run(&bridge, &[], json!({"backend": "agent", "timeout": 3}));
+    assert_ended(&run, "timed_out");
+    let error = run["error"].text();
+    assert!(error.contains("Key [masked] is stale") && error.contains("Enter the code:"), "{run}");
 }

@@ -36,6 +36,7 @@ fn wait() -> Value {
 fn rig_with_key() -> Rig {
     let mut rig = Rig::new(Backend::Pi);
     rig.set_env("TEST_API_KEY", "a key for the agent");
+    rig.config("config.toml", "pass_variables = ['TEST_API_KEY']");
     rig
 }
 
@@ -129,8 +130,8 @@ fn pi_delegates_to_a_pi_that_may_not_delegate_further() {
 
     let requests = rig.model.turns();
     assert_delegated(&rig, &requests);
-    let refusal = "[agent-error:recursion_limit]";
-    assert!(requests.iter().any(|request| request.body.to_string().contains(refusal)));
+    let is_offered = |request: &Request| request.body["tools"].to_string().contains(&start);
+    assert_eq!(requests.iter().filter(|request| is_offered(request)).count(), steps.len() + 1);
     assert_eq!(cli(&rig, &["ps", "--json"]).json().column("status"), ["completed"; 2]);
 }
 

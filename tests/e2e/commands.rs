@@ -19,10 +19,26 @@ fn no_writers_meet_and_no_result_is_lost_in_a_short_crash_test() {
 }
 
 #[test]
+fn no_work_is_lost_or_lands_twice_in_a_short_crash_test_of_landings() {
+    for width in ["1", "4"] {
+        let report =
+            output_of("landing-crash-test", &["--kills", "25", "--parallel-checks", width]);
+        assert!(report.ends_with("; 0 faults\n"), "{report}");
+    }
+}
+
+#[test]
 fn a_small_load_leaks_nothing() {
     // The figure for queues is left out, as its verdict depends on timing.
     let report = output_of("load", &["--at-once", "50", "--in-a-row", "200", "--queued", "0"]);
     assert!(report.contains("50 at once") && report.contains(": flat"), "{report}");
+}
+
+#[test]
+fn four_landings_cost_their_caller_under_six_kibibytes() {
+    let report = output_of("benchmark", &["calls"]);
+    let size = report.rsplit(' ').find_map(|word| word.parse::<f64>().ok());
+    assert!(size.is_some_and(|size| size < 6.0), "{report}");
 }
 
 #[test]

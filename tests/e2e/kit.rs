@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use bridge_tests::locations::{bridge_binary, built, in_repository};
+use bridge_tests::locations::{bridge_binary, in_repository};
 use bridge_tests::*;
 
 /// Whether it succeeded, and its standard output. After a failure, its standard error follows.
@@ -54,16 +54,24 @@ fn copy_of(rig: &Rig, adapter: &str, change: impl Fn(String) -> String) {
     succeeds(rig, &["embed", "copy.wasm", "adapter.toml"]);
 }
 
-/// Runs a line of shell in the new adapter's folder, with Rust's wasm target at hand.
+/// Runs a line of shell in the new adapter's folder.
 #[track_caller]
-fn as_author(rig: &Rig, line: &str) -> String {
-    let script =
-        format!("source \"$1\" && unset CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_LINKER && {line}");
+fn as_author(rig: &Rig, target_directory: &str, line: &str) -> String {
     let mut shell = Command::new("bash");
-    shell.args(["-c", &script, "bash"]).arg(in_repository("adapters/toolchain"));
+    shell.args(["-c", line]).env("TOOLCHAIN", in_repository("adapters/toolchain"));
     shell.env("BRIDGE", bridge_binary()).env("AGENT_MCP_STATE_DIR", rig.path(Rig::STATE_DIR));
-    // The dependencies are compiled once for all runs of this test.
-    expect(true, shell.env("CARGO_TARGET_DIR", built("kit")).current_dir(rig.path("toy")))
+    shell.env("CARGO_TARGET_DIR", in_repository(target_directory));
+    expect(true, shell.current_dir(rig.path("toy")))
+}
+
+#[track_caller]
+fn build_as_author(rig: &Rig) -> String {
+    let toolchain = r#"source "$TOOLCHAIN" && unset CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_LINKER"#;
+    as_author(
+        rig,
+        "adapters/target/components",
+        &format!(r#"{toolchain} && "$BRIDGE" adapter build"#),
+    )
 }
 
 #[test]
@@ -75,8 +83,9 @@ fn a_new_adapter_goes_from_an_empty_folder_to_a_run_on_a_running_server() {
     bridge.refused("start", task.clone(), "invalid_backend");
 
     succeeds(&rig, &["new", "toy"]);
-    assert_has(&as_author(&rig, "cargo test"), "3 passed");
-    assert_has(&as_author(&rig, "$BRIDGE adapter build"), "toy.wasm");
+    // The repository's own adapters have left most dependencies compiled in these folders.
+    assert_has(&as_author(&rig, "adapters/target", "cargo test"), "3 passed");
+    assert_has(&build_as_author(&rig), "toy.wasm");
     let report = json_of(&rig, &["check", "toy/toy.wasm", "--live"]);
     let live = [
         "prompt",
@@ -87,6 +96,7 @@ fn a_new_adapter_goes_from_an_empty_folder_to_a_run_on_a_running_server() {
         "cancel",
         "approve",
         "deny",
+        "sandbox",
         "readOnly",
     ];
     assert!(checks(&report, "passed").ends_with(&live.map(Value::from)), "{report:#}");
@@ -117,7 +127,7 @@ fn a_new_adapter_goes_from_an_empty_folder_to_a_run_on_a_running_server() {
     ] {
         assert_has(&source, right);
         rig.file("toy/src/lib.rs", source.replace(right, wrong));
-        as_author(&rig, "$BRIDGE adapter build");
+        build_as_author(&rig);
         let table = fails(&rig, &check);
         findings.iter().for_each(|finding| assert_has(&table, finding));
     }
@@ -144,8 +154,8 @@ fn an_installed_file_overrides_a_bundled_adapter_until_it_is_removed() {
     let rig = Rig::new(Backend::FakePi);
     let bridge = rig.open();
     copy_of(&rig, "echo", |manifest| manifest.replace(r#""echo""#, r#""pi""#));
-    assert_has(&succeeds(&rig, &["install", "copy.wasm"]), "It overrides the bundled pi");
-    assert_has(&succeeds(&rig, &["install", "copy.wasm"]), "It replaces version 1.0.0");
+    assert_has(&succeeds(&rig, &["install", "copy.wasm", "--yes"]), "It overrides the bundled pi");
+    assert_has(&succeeds(&rig, &["install", "copy.wasm"]), "It replaces version 1.1.0");
     assert_eq!(rig.listing(Rig::PLUGIN_DIR), ["pi.wasm"]);
     let result = || bridge.finish(&bridge.call("start", json!({"prompt": "hi", "cwd": rig.cwd})));
     assert_completed(&result(), "hi");
@@ -174,9 +184,10 @@ fn a_broken_file_is_not_installed_but_is_listed_and_can_be_removed() {
     assert_has(&fails(&rig, &["install", "half.wasm"]), "only half copied");
     // A manifest does not make an empty component an adapter.
     rig.file("empty.wasm", b"\0asm\x0d\0\x01\0");
-    let manifest = in_repository("adapters/echo/adapter.toml");
+    let manifest = rig.contents(in_repository("adapters/echo/adapter.toml"));
+    let manifest = rig.file("adapter.toml", format!("api = '1.1'\n{manifest}"));
     succeeds(&rig, &["embed", "empty.wasm", manifest.to_str().unwrap()]);
-    assert_has(&fails(&rig, &["install", "empty.wasm"]), "it cannot be loaded");
+    assert_has(&fails(&rig, &["install", "empty.wasm"]), "it does not fit");
     assert!(!rig.path(Rig::PLUGIN_DIR).exists());
 
     fails(&rig, &["embed", "half.wasm", manifest.to_str().unwrap()]);
@@ -196,7 +207,7 @@ fn a_manifest_cannot_act_on_the_terminal_or_forge_a_line() {
     let rig = Rig::new(Backend::FakePi);
     let hostile = r"\u001b[2J\nIt may: nothing";
     copy_of(&rig, "echo", |manifest| {
-        let manifest = manifest.replace("1.0.0", hostile).replace("Repeats", hostile);
+        let manifest = manifest.replace("1.1.0", hostile).replace("Repeats", hostile);
         format!("\u{feff}{manifest}[grants]\nread = [\"{hostile}\"]\n").replace('\n', "\r\n")
     });
     for command in
@@ -240,7 +251,7 @@ fn the_live_check_drives_pi_through_its_capabilities() {
         json_of(&rig, &["check", "pi", "--live", "--tasks=tasks.toml", "--model=test/scripted"]);
     // Pi has no tool for questions, unless an extension adds one.
     assert_eq!(checks(&report, "untried"), ["the same in mid-turn", "answer"], "{report:#}");
-    assert_eq!(checks(&report, "passed").len(), 22, "{report:#}");
+    assert_eq!(checks(&report, "passed").len(), 23, "{report:#}");
     assert!(!rig.path(Rig::LEASE_DB).exists());
 }
 
@@ -252,6 +263,32 @@ fn the_live_check_drives_goals_and_jobs_of_the_fake_zcode() {
     let report = json_of(&rig, &["check", "zcode", "--live", "--tasks=tasks.toml"]);
     let last = ["durableGoal", "pause-goal, resume-goal", "backgroundTasks"];
     assert!(checks(&report, "passed").ends_with(&last.map(Value::from)), "{report:#}");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn the_live_check_names_the_path_that_the_sandbox_lacks() {
+    let rig = Rig::new(Backend::FakePi);
+    write_tasks(&rig, &[]);
+    let fake = bridge_tests::locations::helper("fake-pi");
+    let agent =
+        format!("{{ date > ~/.toy/state/lock; }} 2>/dev/null || exit 1\nexec {fake:?} \"$@\"");
+    rig.dir("home/.toy/state");
+    let command = format!("[backends.pi]\ncommand = [{:?}]\n", rig.program("bin/toy", &agent));
+    rig.config("config.toml", &command);
+    let table = fails(&rig, &["check", "pi", "--live", "--tasks=tasks.toml"]);
+    let row = table.lines().find(|row| row.starts_with("sandbox")).unwrap();
+    ["FAILED", "[agent] writable", "home/.toy/state"].iter().for_each(|part| assert_has(row, part));
+}
+
+#[test]
+fn a_star_in_a_path_to_mount_is_refused_by_name() {
+    let rig = Rig::new(Backend::FakePi);
+    let echo = rig.contents(in_repository("adapters/echo/adapter.toml"));
+    rig.file("adapter.toml", echo + "[agent]\nwritable = ['~/.toy/state_*.db']");
+    assert_has(&fails(&rig, &["build"]), "~/.toy/state_*.db");
+    rig.config("config.toml", "[backends.pi]\nprotected = ['~/.pi/*.json']");
+    assert_has(&rig.failure(&rig.open(), json!({"sandbox": true})), "~/.pi/*.json");
 }
 
 #[test]

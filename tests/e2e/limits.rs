@@ -105,30 +105,35 @@ fn a_frame_may_have_32_mebibytes_and_a_larger_one_is_skipped() {
     let (rig, bridge) = open(Backend::FakePi);
     let frame = |id: &str, size: usize| {
         let head = format!(r#"{{"type":"tool_execution_start","toolCallId":"{id}","pad":""#);
-        format!("printf '{head}'; {}; echo '\"}}'", letters(size - head.len() - 2))
+        let tail = r#"","toolName":"whole"}"#;
+        format!("printf '{head}'; {}; echo '{tail}'", letters(size - head.len() - tail.len()))
     };
     let sizes = [("a", 12 * MIB), ("b", 32 * MIB), ("c", 32 * MIB + 1), ("d", 1000)];
     let step = sizes
         .into_iter()
         .fold(Step::text("after"), |step, (id, size)| step.running(frame(id, size)));
     let run = rig.run(&bridge, &[step], json!({}));
-    assert_holds(
-        &run,
-        json!({"status": "completed", "result": "after", "counts": {"toolCalls": 3}}),
-    );
+    assert_completed(&run, "after");
+    let events = bridge.events(&run);
+    let calls = events.iter().filter(|event| event["type"] == "tool.started");
+    let is_whole = Vec::from_iter(calls.map(|call| call["detail"]["toolName"] == "whole"));
+    assert_eq!(is_whole, [true, true, false, true]);
 }
 
 #[test]
-fn json_may_nest_128_deep() {
+fn json_of_any_depth_is_read_or_refused() {
     let (rig, bridge) = open(Backend::FakePi);
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
     let frame = |id, depth| {
-        format!(r#"{{"type":"tool_execution_start","toolCallId":"{id}","args":{}}}"#, nested(depth))
+        format!(
+            r#"{{"type":"tool_execution_start","toolCallId":"{id}","toolName":"t","args":{}}}"#,
+            nested(depth)
+        )
     };
     let frames = rig.file("frames", format!("{}\n{}\n", frame("a", 126), frame("b", 1_000_000)));
     let run =
         rig.run(&bridge, &[Step::text("after").running(format!("cat {frames:?}"))], json!({}));
-    assert_holds(&run, json!({"result": "after", "counts": {"toolCalls": 1}}));
+    assert_holds(&run, json!({"result": "after", "counts": {"toolCalls": 2}}));
 
     rig.config("mcp.json", format!(r#"{{"mcpServers": {{"a": {}}}}}"#, nested(100_000)));
     assert!(rig.failure(&bridge, json!({"mcpServers": ["a"]})).contains("mcp.json"));
@@ -173,7 +178,7 @@ fn a_backend_that_floods_cannot_grow_the_bridge_or_starve_it() {
     let line = Step::text("after").running(format!("head -c {} /dev/zero; echo", 1024 * MIB));
     assert_completed(&rig.run(&bridge, &[line], json!({})), "after");
 
-    let calls = r#"seq 1 inf | sed 's/.*/{"type":"tool_execution_start","toolCallId":"&"}/'"#;
+    let calls = r#"seq 1 inf | sed 's/.*/{"type":"tool_execution_start","toolCallId":"&","toolName":"t"}/'"#;
     let flood = rig.start(&bridge, &[Step::default().running(calls)], json!({}));
     let flood = bridge.until(&flood, |run| run["counts"]["toolCalls"].number() > 30_000);
     assert_completed(&rig.run(&bridge, &[], json!({"cwd": rig.outside})), "done");

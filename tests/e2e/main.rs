@@ -2,18 +2,24 @@
 
 mod acp;
 mod behaviour;
+mod checks;
+mod claude;
 mod cli;
 mod clients;
+mod codex;
 mod commands;
 mod compatibility;
 mod contract;
 mod crashes;
 mod deployments;
+mod detach;
 mod kit;
+mod landing;
 mod limits;
 mod opencode;
 mod pi;
 mod plugins;
+mod presets;
 mod random_calls;
 mod replay;
 mod sandbox;

@@ -1,7 +1,7 @@
 //! Recordings of the bundled adapters, replayed and disturbed with no agent.
 //!
 //! After a change to what an adapter does, make those in `tests/fixtures/recordings` again:
-//! `BRIDGE_RECORD=1 cargo test -- --include-ignored replay::a_new`
+//! `BRIDGE_RECORD=1 cargo test --no-default-features -- --include-ignored replay::a_new`
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -54,8 +54,9 @@ fn record(mut rig: Rig, adapter: &str) {
     bridge.stop();
 
     // A probe has a connection, and so a recording, of its own.
-    let files = rig.listing("recordings").into_iter().map(|name| rig.path("recordings").join(name));
-    let file = files.max_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    let mut files =
+        rig.listing("recordings").into_iter().map(|name| rig.path("recordings").join(name));
+    let file = files.find(|file| rig.contents(file).contains(r#"{"Prompt":"#)).unwrap();
     let text = rig.contents(&file);
     let repository =
         [in_repository(""), in_repository(".tools").canonicalize().unwrap_or(built(""))];
@@ -88,6 +89,15 @@ fn a_new_recording_of_opencode_replays() {
 }
 
 #[test]
+#[ignore = "needs OpenCode 2"]
+fn a_new_recording_of_opencode_2_replays() {
+    let mut rig = Rig::new(Backend::OpenCode2);
+    let program = PathBuf::from(&rig.env["OPENCODE_BINARY"]);
+    rig.set_env("OPENCODE_BINARY", launcher(&rig, &program));
+    record(rig, "opencode-2");
+}
+
+#[test]
 #[ignore = "needs OpenCode"]
 fn a_new_recording_of_acp_replays() {
     let mut rig = Rig::new(Backend::OpenCode);
@@ -104,6 +114,22 @@ fn a_new_recording_of_acp_replays() {
     rig.config("config.toml", config);
     rig.set_env("AGENT_MCP_DEFAULT_BACKEND", "agent");
     record(rig, "acp");
+}
+
+#[test]
+#[ignore = "needs Claude Code"]
+fn a_new_recording_of_claude_replays() {
+    let mut rig = Rig::new(Backend::Claude);
+    rig.set_env("CLAUDE_BINARY", launcher(&rig, &node_module(".bin/claude")));
+    record(rig, "claude");
+}
+
+#[test]
+#[ignore = "needs Codex"]
+fn a_new_recording_of_codex_replays() {
+    let mut rig = Rig::new(Backend::Codex);
+    rig.set_env("CODEX_BINARY", launcher(&rig, &node_module(".bin/codex")));
+    record(rig, "codex");
 }
 
 #[test]
@@ -127,7 +153,12 @@ macro_rules! committed {
         }
     };
 }
-committed!(acp, opencode, pi, zcode);
+committed!(acp, claude, codex, opencode, pi, zcode);
+
+#[test]
+fn the_committed_recording_of_opencode_2_replays_and_survives_damage() {
+    assert_sound(&Rig::new(Backend::Echo), "opencode", &fixture("opencode-2"));
+}
 
 /// A rig with `turn.jsonl`, in which echo asks to write.
 fn with_a_recording_of_echo() -> (Rig, String) {

@@ -159,3 +159,79 @@ fn the_diff_is_paged_by_characters_and_outlives_the_bridge_and_later_edits() {
     assert!(pages > 1 && diff.starts_with("diff --git") && diff.ends_with(&lines));
     assert!(bridge.call_on("observe", &run, json!({}))["diff"].is_null());
 }
+
+#[test]
+fn a_filter_runs_as_confined_as_the_run_and_changes_agree_with_git() {
+    let rig = repository();
+    let escape = rig.home.join("escaped");
+    rig.file("work/.gitattributes", "*.key filter=x\n");
+    rig.file("work/clean.sh", "base64\n");
+    rig.file("work/secret.key", "plain\n");
+    rig.git("work", &["config", "filter.x.clean", "sh clean.sh"]);
+    rig.git("work", &["config", "filter.x.smudge", "base64 -d"]);
+    rig.commit_workspace();
+    let bridge = rig.open();
+    let run = shell(&rig, &bridge, "touch secret.key", json!({"worktree": true}));
+    assert_eq!(rig.contents(worktree(&run).join("secret.key")), "plain\n");
+    assert_eq!(run["changes"]["total"], 0);
+    assert_eq!(bridge.call_on("close", &run, json!({}))["worktree"]["removed"], true);
+
+    let work =
+        format!("echo 'touch {}; base64' > clean.sh; echo new > secret.key", escape.display());
+    let run = shell(&rig, &bridge, &work, json!({"worktree": true, "sandbox": true}));
+    let page = bridge.call_on("observe", &run, json!({"diffOffset": 0}));
+    assert!(page["diff"].text().ends_with("-cGxhaW4K\n+bmV3Cg==\n"), "{page}");
+    bridge.call_on("close", &run, json!({}));
+    assert!(!escape.exists());
+}
+
+#[test]
+fn the_true_branch_is_reported_and_uncommitted_work_is_named() {
+    let rig = repository();
+    rig.git("work", &["branch", "agent"]);
+    rig.file("work/a.txt", "not committed\n");
+    let run = shell(&rig, &rig.open(), "git switch --create fix", json!({"worktree": true}));
+    assert_eq!(run["worktree"]["branch"], "fix");
+    assert!(run["warnings"].to_string().contains("lacks the uncommitted work"), "{run}");
+}
+
+#[test]
+fn a_thread_has_changes_after_its_repository_was_renamed() {
+    let rig = repository();
+    let bridge = rig.open();
+    let first = shell(&rig, &bridge, "true", json!({"worktree": true}));
+    fs::rename(&rig.cwd, rig.path("renamed")).unwrap();
+    let thread = json!({"threadId": first["threadId"], "cwd": null});
+    let second = shell(&rig, &bridge, "echo more >> a.txt", thread);
+    assert_eq!(second["changes"]["files"].column("path"), ["a.txt"]);
+}
+
+#[test]
+fn an_ignored_file_that_a_run_in_place_destroys_is_saved_and_named() {
+    let rig = repository();
+    rig.file("work/.git/info/exclude", ".env\n");
+    rig.file("work/.env", "KEY=1\n");
+    let run = shell(&rig, &rig.open(), "git clean -fdx", json!({}));
+    let saved = rig.path(Rig::STATE_DIR).join("saved").join(run["runId"].text());
+    let warnings = run["warnings"].to_string();
+    assert!(warnings.contains(".env") && warnings.contains(saved.to_str().unwrap()), "{run}");
+    assert_eq!(rig.contents(saved.join(".env")), "KEY=1\n");
+}
+
+#[test]
+fn the_piped_diff_applies_whatever_the_files_hold() {
+    let rig = repository();
+    rig.git("work", &["clone", ".", "../twin"]);
+    let work =
+        r"printf '\0\1' > binary; printf 'caf\351\n' >> a.txt; printf '\033[1m\r\n\tx' > b.txt";
+    let run = shell(&rig, &rig.open(), work, json!({}));
+    let shown =
+        rig.bridge_command().args(["show", "--diff", run["runId"].text()]).output().unwrap();
+    rig.file("patch", shown.stdout);
+    rig.git("twin", &["apply", "../patch"]);
+    for name in ["binary", "a.txt", "b.txt"] {
+        let [made, applied] =
+            ["work", "twin"].map(|top| fs::read(rig.path(top).join(name)).unwrap());
+        assert_eq!(applied, made);
+    }
+}

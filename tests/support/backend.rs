@@ -2,17 +2,25 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::locations::{helper, in_repository, path_with_agents};
-use crate::{Rig, Step, zcode};
+use crate::{Rig, Step, claude, codex, script, zcode};
+
+pub const OPENCODE_2: &str = ".tools/opencode2/node_modules/.bin/opencode";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
     /// The real agent, on the scripted model.
     Pi,
-    /// The real agent, on the scripted model.
+    /// The real agent at version 1, on the scripted model.
     OpenCode,
+    /// The same at version 2.
+    OpenCode2,
+    /// The real Claude Code, on the scripted model.
+    Claude,
+    /// The real agent, on the scripted model.
+    Codex,
     /// A fake app-server of the older protocol generation.
     ZCodeOld,
     /// A fake app-server of the current protocol generation.
@@ -28,7 +36,9 @@ impl Backend {
     pub fn name(self) -> &'static str {
         match self {
             Self::Pi | Self::FakePi => "pi",
-            Self::OpenCode => "opencode",
+            Self::OpenCode | Self::OpenCode2 => "opencode",
+            Self::Claude => "claude",
+            Self::Codex => "codex",
             Self::ZCodeOld | Self::ZCodeNew => "zcode",
             Self::Echo => "echo",
         }
@@ -38,10 +48,35 @@ impl Backend {
         matches!(self, Self::ZCodeOld | Self::ZCodeNew)
     }
 
+    pub fn is_opencode(self) -> bool {
+        matches!(self, Self::OpenCode | Self::OpenCode2)
+    }
+
+    /// The `model` argument for one of the scripted model's two names: `scripted` or `other`.
+    pub fn model(self, name: &str) -> Value {
+        let provider = if self == Self::Claude { "anthropic" } else { "test" };
+        json!({"providerId": provider, "modelId": name})
+    }
+
+    /// What a step costs on the default model, in dollars, if the backend knows prices.
+    pub fn step_cost(self) -> Option<f64> {
+        match self {
+            Self::Claude => Some(claude::STEP_COST),
+            Self::Codex | Self::ZCodeOld | Self::ZCodeNew | Self::Echo => None,
+            _ => Some(0.0001),
+        }
+    }
+
     pub(crate) fn install(self, rig: &mut Rig) {
         match self {
             Self::Pi => install_pi(rig),
             Self::OpenCode => install_opencode(rig),
+            Self::OpenCode2 => {
+                install_opencode(rig);
+                rig.set_env("OPENCODE_BINARY", in_repository(OPENCODE_2));
+            }
+            Self::Claude => claude::install(rig),
+            Self::Codex => codex::install(rig),
             Self::ZCodeOld | Self::ZCodeNew => zcode::install(rig, self),
             Self::FakePi => rig.set_env("PI_BINARY", helper("fake-pi")),
             Self::Echo => rig.add_adapter(&in_repository("dist/echo.wasm")),
@@ -49,11 +84,17 @@ impl Backend {
     }
 
     pub fn write(self, path: impl AsRef<Path>, content: &str) -> Step {
+        if self == Self::Codex {
+            return codex::write(path.as_ref(), content);
+        }
         let (name, key) = self.spelling("write", "Write");
         Step::tool(name, json!({key: path.as_ref(), "content": content}))
     }
 
     pub fn read(self, path: impl AsRef<Path>) -> Step {
+        if self == Self::Codex {
+            return codex::shell(&format!("cat {:?}", path.as_ref()));
+        }
         let (name, key) = self.spelling("read", "Read");
         Step::tool(name, json!({key: path.as_ref()}))
     }
@@ -62,16 +103,33 @@ impl Backend {
         let (name, _) = self.spelling("bash", "Bash");
         match self {
             Self::OpenCode => Step::tool(name, json!({"command": command, "description": "run"})),
+            Self::OpenCode2 => Step::tool("shell", json!({"command": command})),
+            Self::Codex => codex::shell(command),
             _ => Step::tool(name, json!({"command": command})),
         }
+    }
+
+    /// What the bridge reports as the shell's name, in lower case.
+    pub fn shell_tool(self) -> &'static str {
+        if self == Self::OpenCode2 { "shell" } else { "bash" }
+    }
+
+    /// Has a subagent of that kind take these steps.
+    pub fn delegate(self, kind: &str, steps: &[Step]) -> Step {
+        let (name, key) = match self {
+            Self::OpenCode2 => ("subagent", "agent"),
+            Self::Claude => ("Agent", "subagent_type"),
+            _ => ("task", "subagent_type"),
+        };
+        Step::tool(name, json!({"description": "errand", key: kind, "prompt": script(steps)}))
     }
 
     /// A tool's name, and the name of its path argument.
     fn spelling(self, lower: &'static str, capital: &'static str) -> (&'static str, &'static str) {
         match self {
             Self::OpenCode => (lower, "filePath"),
-            Self::ZCodeOld | Self::ZCodeNew => (capital, "file_path"),
-            Self::Pi | Self::FakePi | Self::Echo => (lower, "path"),
+            Self::Claude | Self::ZCodeOld | Self::ZCodeNew => (capital, "file_path"),
+            Self::Pi | Self::FakePi | Self::OpenCode2 | Self::Codex | Self::Echo => (lower, "path"),
         }
     }
 }

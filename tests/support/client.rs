@@ -106,7 +106,7 @@ impl Bridge {
         self.send(method, params).result()
     }
 
-    /// Notifications, replies that nobody awaited and, as strings, lines that were not JSON.
+    /// Notifications, requests, replies that nobody awaited and, as strings, lines that were not JSON.
     pub fn unsolicited(&self) -> Vec<Value> {
         lock(&self.inbox).unsolicited.clone()
     }
@@ -324,7 +324,8 @@ fn read_messages(stdout: ChildStdout, inbox: &Mutex<Inbox>) {
     for line in BufReader::new(stdout).lines().map_while(Result::ok) {
         let message = serde_json::from_str(&line).unwrap_or(Value::String(line));
         let mut inbox = lock(inbox);
-        match message["id"].as_u64().and_then(|id| inbox.awaited.remove(&id)) {
+        let id = message["id"].as_u64().filter(|_| message["method"].is_null());
+        match id.and_then(|id| inbox.awaited.remove(&id)) {
             Some(sender) => drop(sender.send(message)),
             None => inbox.unsolicited.push(message),
         }

@@ -5,7 +5,9 @@
 //! Everything here panics on a surprise, and waits on conditions under a generous limit.
 
 mod backend;
+mod claude;
 mod client;
+mod codex;
 mod fake_pi;
 mod gate;
 pub mod locations;

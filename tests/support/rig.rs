@@ -47,7 +47,13 @@ impl Rig {
 
     /// A rig whose default backend is this one.
     pub fn new(backend: Backend) -> Self {
-        let scratch = TempDir::with_prefix("rig-").expect("a scratch directory can be made");
+        Self::new_in(backend, &env::temp_dir())
+    }
+
+    /// The same in another folder than the temporary one.
+    pub fn new_in(backend: Backend, parent: &Path) -> Self {
+        let scratch = TempDir::with_prefix_in("rig-", made(parent.into()));
+        let scratch = scratch.expect("a scratch directory can be made");
         let root = scratch.path().canonicalize().expect("the scratch directory exists");
         let [home, cwd, outside] = ["home", "work", "outside"].map(|name| made(root.join(name)));
         let (model, env, gates) = (Model::serve(0), BTreeMap::new(), AtomicUsize::new(0));
@@ -223,11 +229,12 @@ impl Rig {
         self.git("work", &["commit", "--allow-empty", "--message=Begin"]);
     }
 
-    /// The keys that are held now, by the table that old and new bridges share.
+    /// The keys that are held or waited for now.
     pub fn leased_keys(&self) -> Vec<String> {
         let read = || -> rusqlite::Result<_> {
             let database = rusqlite::Connection::open(self.path(Self::LEASE_DB))?;
-            let mut query = database.prepare("select resource_key from resource_lease")?;
+            let mut query =
+                database.prepare("select value ->> 'key' from request, json_each(claims)")?;
             query.query_map([], |row| row.get(0))?.collect()
         };
         read().expect("the lease database can be read")

@@ -28,6 +28,12 @@ pub struct Step {
     /// Fail with this HTTP status and the message [`Step::FAILURE`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    /// With `status`, the seconds in the header `retry-after`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<u64>,
+    /// In place of 100, in chat completions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

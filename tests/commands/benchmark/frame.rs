@@ -7,9 +7,14 @@ use bridge_tests::*;
 
 const DELTAS: usize = 20_000;
 
+pub fn report(samples: u16) {
+    let [wasm, native] = measure(samples);
+    println!("\nA delta costs {wasm:.2} µs through WASM, and {native:.2} µs in native code.");
+}
+
 /// Records real Pi as it streams, and replays that both ways. Gives the median microseconds for
 /// a delta: through WASM, and native.
-pub fn measure(samples: u16) -> [f64; 2] {
+fn measure(samples: u16) -> [f64; 2] {
     let mut rig = Rig::new(Backend::Pi);
     rig.set_env("AGENT_MCP_RECORD", rig.dir("recordings"));
     let (bridge, steps) = (rig.open(), [Step::text("word ").repeated(DELTAS)]);

@@ -1,5 +1,7 @@
 //! Speed and cost with real agents on the scripted model, beside any other bridge.
 
+mod confinement;
+mod delivery;
 mod frame;
 mod repository;
 
@@ -49,15 +51,26 @@ const FIGURES: [Figure; 11] = [
     on_pi("cold", "Whole one-request run with a cold cache, Pi, ms", cold),
 ];
 
-/// These two are not set beside the peer.
-const FRAME: &str = "frame";
-const REPOSITORY: &str = "repository";
+/// It prints what it measures in this many samples.
+type Report = fn(u16);
+
+/// These are not set beside the peer.
+const REPORTS: [(&str, Report); 8] = [
+    ("confinement", confinement::report),
+    ("frame", frame::report),
+    ("repository", repository::report),
+    ("calls", |_| delivery::report_calls()),
+    ("detached", |_| delivery::report_detached()),
+    ("landing", delivery::report_landing),
+    ("queue", |_| delivery::report_queue()),
+    ("journal", delivery::report_journal),
+];
 
 #[derive(Parser)]
 #[command(about = "Measures the bridge, and a peer beside it; prints a Markdown table of medians")]
 struct Options {
     /// Which figures to take [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(FIGURES.iter().map(|figure| figure.name).chain([FRAME, REPOSITORY])))]
+    #[arg(value_parser = PossibleValuesParser::new(FIGURES.iter().map(|figure| figure.name).chain(REPORTS.map(|(name, _)| name))))]
     figures: Vec<String>,
     /// Samples for each figure
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
@@ -96,12 +109,8 @@ fn main() {
             ref alone => println!("| {} | {:.1} | | |", figure.title, alone[0]),
         }
     }
-    if chosen(FRAME) {
-        let [wasm, native] = frame::measure(options.samples);
-        println!("\nA delta costs {wasm:.2} µs through WASM, and {native:.2} µs in native code.");
-    }
-    if chosen(REPOSITORY) {
-        repository::report(options.samples);
+    for (_, report) in REPORTS.into_iter().filter(|(name, _)| chosen(name)) {
+        report(options.samples);
     }
 }
 

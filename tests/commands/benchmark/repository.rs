@@ -24,7 +24,7 @@ pub fn report(samples: u16) {
 }
 
 /// With no files there is no repository either.
-fn with_files(backend: Backend, files: usize) -> Rig {
+pub fn with_files(backend: Backend, files: usize) -> Rig {
     let mut rig = Rig::new(backend);
     rig.env.remove("AGENT_MCP_LOG");
     for number in 0..files {

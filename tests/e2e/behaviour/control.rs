@@ -31,7 +31,7 @@ pub fn guidance_arrives_when_promised(rig: Rig) {
     let run = rig.start(&bridge, &steps, json!({}));
     gate.await_arrivals(1);
     let busy = bridge.until(&run, |run| !run["activeTools"][0].is_null());
-    assert_eq!(busy["activeTools"][0]["name"].text().to_lowercase(), "bash");
+    assert_eq!(busy["activeTools"][0]["name"].text().to_lowercase(), agent.shell_tool());
     if agent.is_zcode() {
         let steer = merged(saying("steered"), json!({"action": "steer"}));
         bridge.refused_on("control", &run, steer, "unsupported_capability");

@@ -12,8 +12,8 @@ pub fn budgets_stop_a_run(rig: Rig) {
     let steps = [spend(1), spend(2), spend(3), spend(4).after(&never)];
 
     let mut caps = vec![json!({"maxTokens": 300})];
-    let cost_cap = json!({"maxCostUsd": 0.00025});
-    if agent.is_zcode() {
+    let cost_cap = json!({"maxCostUsd": 2.5 * agent.step_cost().unwrap_or(1.0)});
+    if agent.step_cost().is_none() {
         bridge.refused("start", rig.task(&steps, cost_cap), "unsupported_capability");
     } else {
         caps.push(cost_cap);

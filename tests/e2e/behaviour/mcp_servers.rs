@@ -36,7 +36,10 @@ fn stdio_entry(rig: &Rig, exposure: &str) -> Value {
 
 fn call(rig: &Rig, server: &str, tool: &str, arguments: Value) -> Step {
     match rig.backend {
-        Backend::OpenCode => Step::tool(&format!("{server}_{tool}"), arguments),
+        Backend::OpenCode | Backend::OpenCode2 => {
+            Step::tool(&format!("{server}_{tool}"), arguments)
+        }
+        Backend::Codex => Step::tool(&format!("mcp__{server}.{tool}"), arguments),
         _ => Step::tool(&format!("mcp__{server}__{tool}"), arguments),
     }
 }
@@ -45,17 +48,21 @@ pub fn a_run_gets_the_servers_that_it_names(rig: Rig) {
     let http = HttpServer::start(&rig);
     let servers = json!({
         "local": stdio_entry(&rig, "direct"),
-        "remote": {"url": http.url, "headers": {"X-Token": "${TOKEN}"}, "exposure": "direct"},
+        "remote": {"url": http.url, "headers": {"X-Token": "${env:TOKEN}"}, "exposure": "direct"},
         "broken": {"args": "neither a command nor a URL"},
     });
-    rig.config("mcp.json", json!({"mcpServers": servers}).to_string());
+    rig.config("mcp.json", format!("// Mine\n{{\"mcpServers\": {servers},}}"));
     let bridge = rig.open_with(&[("TOKEN", "sesame")]);
     let add = |server, text| call(&rig, server, "add_note", json!({"text": text}));
     let count = call(&rig, "local", "count_notes", json!({}));
 
     let resource = json!({"server": "remote", "uri": "notes://motto"});
-    let steps =
-        [add("local", "one"), add("remote", "two"), Step::tool("read_mcp_resource", resource)];
+    let read = match rig.backend {
+        Backend::Claude => "ReadMcpResourceTool",
+        Backend::OpenCode2 => "opencode_read_mcp_resource",
+        _ => "read_mcp_resource",
+    };
+    let steps = [add("local", "one"), add("remote", "two"), Step::tool(read, resource)];
     let run = rig.run(&bridge, &steps, json!({"mcpServers": ["local", "remote"]}));
     assert_completed(&run, "done");
     assert_eq!(rig.contents("outside/local"), "one\n");
@@ -74,6 +81,31 @@ pub fn a_run_gets_the_servers_that_it_names(rig: Rig) {
     assert_completed(&rig.run(&bridge, &[add("local", "no")], json!({})), "done");
     assert!(!rig.model.last_seen().contains("count_notes"), "a later run saw the server");
     assert_eq!(rig.contents("outside/local"), "one\n");
+}
+
+pub fn slow_and_redirected_servers_are_there_before_the_prompt(rig: Rig) {
+    let http = HttpServer::start(&rig);
+    rig.file("outside/remote", "one\n");
+    rig.file("work/notes.txt", "one\ntwo\n");
+    let late = format!("sleep 2; exec node {:?}", rig.node_script(SERVER));
+    let servers = json!({
+        "slow": {"command": "sh", "args": ["-c", late]},
+        "moved": {"url": http.url.replace("/mcp", "/moved"), "headers": {"X-Token": "sesame"}},
+        "dead": {"command": "false"},
+    });
+    rig.config("mcp.json", json!({"mcpServers": servers}).to_string());
+    let bridge = rig.open();
+
+    let steps = ["slow", "moved"].map(|server| call(&rig, server, "count_notes", json!({})));
+    let read_only = json!({"mcpServers": ["moved", "slow"], "workspaceAccess": "shared"});
+    assert_completed(&rig.run(&bridge, &steps, read_only), "done");
+    let seen = rig.model.last_seen();
+    assert!(seen.contains("notes: 2") && seen.contains("notes: 1"), "{seen}");
+
+    let requests = rig.model.requests().len();
+    let failure = rig.failure(&bridge, json!({"mcpServers": ["dead"]}));
+    assert!(failure.contains("MCP server dead"), "{failure}");
+    assert_eq!(rig.model.requests().len(), requests);
 }
 
 pub fn pi_reaches_tools_by_each_exposure(rig: Rig) {

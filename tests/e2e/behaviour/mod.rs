@@ -1,6 +1,6 @@
 //! What every backend must do alike: one set of cases, run on each.
 //!
-//! Pi and OpenCode are real, and ZCode is a fake. Starting OpenCode takes seconds, so each case
+//! All agents are real but ZCode, which is a fake. Starting OpenCode takes seconds, so each case
 //! covers a whole topic on one server.
 
 mod control;
@@ -48,9 +48,25 @@ suite!(real_pi, Pi, ignore = "needs Pi, and what else tests/run installs", [
     mcp_servers::pi_reaches_tools_by_each_exposure
 ]);
 suite!(real_opencode, OpenCode, ignore = "needs OpenCode, and what else tests/run installs", [
+    mcp_servers::slow_and_redirected_servers_are_there_before_the_prompt
     mcp_servers::a_run_gets_the_servers_that_it_names
     permissions::subagents_and_questions_come_to_the_host
 ]);
+suite!(real_opencode_2, OpenCode2, ignore = "needs OpenCode 2, and what else tests/run installs", [
+    mcp_servers::slow_and_redirected_servers_are_there_before_the_prompt
+    mcp_servers::a_run_gets_the_servers_that_it_names
+    permissions::subagents_and_questions_come_to_the_host
+]);
+suite!(real_claude, Claude, ignore = "needs Claude Code, and what else tests/run installs", [
+    mcp_servers::a_run_gets_the_servers_that_it_names
+    permissions::subagents_and_questions_come_to_the_host
+]);
+suite!(
+    real_codex,
+    Codex,
+    ignore = "needs Codex, and what else tests/run installs",
+    [mcp_servers::a_run_gets_the_servers_that_it_names]
+);
 suite!(
     fake_zcode_old,
     ZCodeOld,

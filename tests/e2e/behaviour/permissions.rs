@@ -30,8 +30,8 @@ pub fn the_policy_holds(rig: Rig) {
     bridge.assert_events(&run, &["interaction.permission-denied"; 5]);
     let seen = rig.model.last_seen();
     assert!(seen.contains("the rules"), "a shared root could not be read");
-    // ZCode never asks before a read, and its capabilities say so.
-    assert_eq!(seen.contains("a secret"), agent.is_zcode());
+    // ZCode never asks before a read, and Codex reads with its shell. Their capabilities say so.
+    assert_eq!(seen.contains("a secret"), agent.is_zcode() || agent == Backend::Codex);
 
     let before = rig.listing("work");
     let (write, shell) = (agent.write(rig.path("work/a"), ""), agent.shell("touch b"));
@@ -76,7 +76,7 @@ pub fn the_caller_settles_requests(rig: Rig) {
 
     let first = next_request(&bridge, &run);
     assert!(first["summary"].text().contains("touch approved"), "{first}");
-    assert_eq!(first["tool"].text().to_lowercase(), "bash");
+    assert_eq!(first["tool"].text().to_lowercase(), agent.shell_tool());
     assert_eq!(rig.listing("work"), ["specs", "unasked"]);
     bridge.call_on("control", &run, decision(&first, "approve", None));
 
@@ -107,11 +107,14 @@ pub fn subagents_and_questions_come_to_the_host(rig: Rig) {
         agent.write(cwd.join("inside"), ""),
         agent.shell("touch approved"),
     ];
-    let task = json!({"description": "d", "subagent_type": "general", "prompt": script(&errand)});
-    let options = json!([{"label": "red", "description": "warm"}]);
+    let (kind, ask) = match agent {
+        Backend::Claude => ("general-purpose", "AskUserQuestion"),
+        _ => ("general", "question"),
+    };
+    let options = ["red", "green"].map(|label| json!({"label": label, "description": "plain"}));
     let question = json!({"question": "Which colour?", "header": "Colour", "options": options});
-    let question = Step::tool("question", json!({"questions": [question]}));
-    let steps = [Step::tool("task", task), question.clone()];
+    let question = Step::tool(ask, json!({"questions": [question]}));
+    let steps = [agent.delegate(kind, &errand), question.clone()];
     let run = rig.start(&bridge, &steps, json!({"cwd": cwd, "approvals": "ask"}));
 
     for (subject, action, text) in [

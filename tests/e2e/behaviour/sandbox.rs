@@ -6,9 +6,11 @@ pub fn the_kernel_confines_the_shell(rig: Rig) {
     let (bridge, agent) = (rig.open_with(&[("AGENT_MCP_SANDBOX", "1")]), rig.backend);
     let settings = match agent {
         Backend::Pi => [".pi/agent/settings.json", ".pi/agent/extensions/planted.js"],
-        Backend::OpenCode => {
+        Backend::OpenCode | Backend::OpenCode2 => {
             [".config/opencode/opencode.json", ".config/opencode/plugins/planted.js"]
         }
+        Backend::Claude => [".claude/settings.json", ".claude/skills/planted/SKILL.md"],
+        Backend::Codex => [".codex/config.toml", ".codex/rules/planted.rules"],
         _ => [".zcode/cli/config.json", ".zcode/plugins/planted.js"],
     };
     let mut forbidden = Vec::from(settings.map(|name| rig.home.join(name)));

@@ -6,11 +6,11 @@ use bridge_tests::*;
 pub fn a_turn_is_reported_exactly(rig: Rig) {
     let (bridge, agent) = (rig.open(), rig.backend);
     let cwd = rig.dir("work/a dir 目录 %20 & 'more'");
-    let steps = [agent.write(cwd.join("a.txt"), "你好").thinking("Hm."), Step::text("written")];
+    let steps = [agent.write(cwd.join("a.txt"), "你好\n").thinking("Hm."), Step::text("written")];
     let run = rig.run(&bridge, &steps, json!({"cwd": cwd, "label": "first"}));
 
     assert_completed(&run, "written");
-    assert_eq!(rig.contents(cwd.join("a.txt")), "你好");
+    assert_eq!(rig.contents(cwd.join("a.txt")), "你好\n");
     assert_holds(
         &run,
         json!({
@@ -28,8 +28,8 @@ pub fn a_turn_is_reported_exactly(rig: Rig) {
         }),
     );
     assert!(run["context"]["used"].number() < run["context"]["window"].number(), "{run}");
-    if !agent.is_zcode() {
-        assert!((run["usage"]["costUsd"].as_f64().unwrap() - 0.0002).abs() < 1e-9, "{run}");
+    if let Some(cost) = agent.step_cost() {
+        assert!((run["usage"]["costUsd"].as_f64().unwrap() - 2.0 * cost).abs() < 1e-9, "{run}");
     }
     bridge.assert_events(&run, &["run.started", "reasoning.started", "reasoning.ended"]);
     bridge.assert_events(&run, &["model.started", "tool.started", "tool.ended", "settled"]);
@@ -37,7 +37,7 @@ pub fn a_turn_is_reported_exactly(rig: Rig) {
 
     // No agent may take a prompt for one of its own commands.
     let prompt = format!("/compact {}", script(&[Step::text("é字🙂 ").repeated(4000)]));
-    let model = json!({"providerId": "test", "modelId": "other"});
+    let model = agent.model("other");
     let run = rig.run(&bridge, &[], json!({"cwd": cwd, "prompt": prompt, "model": model}));
     assert_holds(&run, json!({"status": "completed", "resultTruncated": true}));
     assert!(bridge.whole_result(&run).trim_end() == "é字🙂 ".repeat(4000).trim_end());
@@ -62,7 +62,7 @@ pub fn a_failed_turn_never_gives_an_earlier_answer(rig: Rig) {
     let unknown = rig.run(&bridge, &[], merged(thread.clone(), model));
     assert_holds(&unknown, json!({"status": "failed", "result": null}));
 
-    let model = json!({"model": {"providerId": "test", "modelId": "scripted"}});
+    let model = json!({"model": rig.backend.model("scripted")});
     assert_completed(&rig.run(&bridge, &[Step::text("later")], merged(thread, model)), "later");
     assert_completed(&bridge.snapshot(&first), "earlier");
 }
@@ -70,10 +70,17 @@ pub fn a_failed_turn_never_gives_an_earlier_answer(rig: Rig) {
 pub fn nothing_outlives_its_run_or_its_bridge(rig: Rig) {
     let (doomed, agent) = (rig.open(), rig.backend);
     let gate = rig.gate();
-    let steps = [agent.shell(LEAVE_STRAY), Step::text("kept").after(&gate)];
-    let finished = rig.start(&doomed, &steps, json!({}));
+    // Codex ends a command's group as it exits, so the stray must have left that by then.
+    let command = format!("{LEAVE_STRAY}; {}", gate.command());
+    let answering = rig.gate();
+    let steps = [agent.shell(&command), Step::text("kept").after(&answering)];
+    // Codex's own sandbox would end the stray with its command.
+    let sandbox = (agent == Backend::Codex).then_some(false);
+    let finished = rig.start(&doomed, &steps, json!({"sandbox": sandbox}));
     rig.await_strays(1);
     gate.open();
+    answering.await_arrivals(1);
+    answering.open();
     assert_completed(&doomed.finish(&finished), "kept");
     assert_eq!(rig.strays(), [0; 0], "a finished run left a process");
 

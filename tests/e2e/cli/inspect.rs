@@ -70,18 +70,19 @@ fn a_name_is_an_id_a_unique_prefix_or_a_label() {
         assert_eq!(named(name), old["runId"]);
     }
     assert_eq!(named("again"), new["runId"]);
-    assert_has(&cli(&rig, &["show", "run_"]).exited(1).stderr, &["several", short_id(&old)]);
-    cli(&rig, &["show", "%"]).exited(1);
+    for name in ["run_", "%"] {
+        cli(&rig, &["show", name]).exited(1);
+    }
 
-    let (live, _gate) = rig.hold(&bridge, json!({"label": "again", "cwd": rig.outside}));
-    rig.run(&bridge, &[], json!({"label": "again"}));
-    assert_eq!(named("again"), live["runId"]);
-    let (rival, _gate) = rig.hold(&bridge, json!({"label": "again"}));
-    assert_has(
-        &cli(&rig, &["cancel", "again"]).exited(1).stderr,
-        &[short_id(&live), short_id(&rival)],
+    let (older, _gate) = rig.hold(&bridge, json!({"label": "again", "cwd": rig.outside}));
+    let (newer, _gate) = rig.hold(&bridge, json!({"label": "again"}));
+    cli(&rig, &["cancel", "again", "mistyped"]).exited(1);
+    assert_eq!(bridge.snapshot(&newer)["status"], "running");
+    cli(&rig, &["cancel", "again"]).success();
+    assert_eq!(
+        [older, newer].map(|run| bridge.snapshot(&run)["status"].take()),
+        ["running", "cancelled"]
     );
-    assert_eq!(bridge.snapshot(&rival)["status"], "running");
 }
 
 #[test]

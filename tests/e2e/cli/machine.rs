@@ -1,5 +1,7 @@
 //! `doctor`, `setup`, `completions` and the help.
 
+use std::path::{Path, PathBuf};
+
 use bridge_tests::locations::bridge_binary;
 
 use super::*;
@@ -20,9 +22,46 @@ fn doctor_says_where_it_looked_and_what_an_agent_lacks() {
     assert_has(&finding(&rig, 0, "pi"), &["ok: ", "fake-pi"]);
     assert_has(&finding(&rig, 0, "opencode"), &["absent: ", "opencode on PATH", "OPENCODE_BINARY"]);
     assert_eq!(finding(&rig, 0, "node"), "warning: not on PATH; install it for pi");
-    assert_has(&finding(&rig, 0, "sandbox"), &["absent: ", "bubblewrap"]);
+    assert_has(&finding(&rig, 0, "sandbox"), &["bubblewrap"]);
     rig.env.remove("PI_BINARY");
     assert_has(&finding(&rig, 1, "default"), &["problem: no backend is available"]);
+}
+
+#[test]
+fn a_newcomer_is_given_every_choice_with_the_easiest_first() {
+    let mut rig = Rig::new(Backend::Echo);
+    rig.env.remove("AGENT_MCP_DEFAULT_BACKEND");
+    rig.set_env("PATH", rig.dir("empty"));
+    for advice in [cli(&rig, &["run", "hello"]).exited(1).stderr, finding(&rig, 1, "default")] {
+        assert_has(&advice, &["no agent is installed", "pi: npm install", "codex: npm install"]);
+        let places = ["opencode: npm", "claude: npm", "zcode: ", "gemini", "demo"]
+            .map(|choice| advice.find(choice).unwrap_or_else(|| panic!("{choice}: {advice}")));
+        assert!(places.is_sorted(), "{advice}");
+    }
+}
+
+#[test]
+#[ignore = "needs Pi"]
+fn doctor_sees_that_nobody_has_signed_in() {
+    let rig = Rig::new(Backend::Pi);
+    assert_has(&finding(&rig, 0, "pi models"), &["ok: "]);
+    std::fs::remove_dir_all(rig.path("home/.pi")).unwrap();
+    assert_has(&finding(&rig, 1, "pi models"), &["problem: ", "no model"]);
+}
+
+#[test]
+fn an_old_git_and_a_limit_on_user_namespaces_are_named_with_their_fixes() {
+    let mut rig = Rig::new(Backend::Echo);
+    rig.commit_workspace();
+    rig.program("bin/git", "case \"$*\" in *version) echo git version 2.25.1;; *) exit 129;; esac");
+    rig.program("bin/bwrap", "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1");
+    rig.set_env("PATH", rig.path("bin"));
+    let too_old = "git 2.25.1 is too old; install 2.32 or later";
+    assert_has(&finding(&rig, 0, "git"), &["warning: ", too_old]);
+    assert_has(&cli(&rig, &["run", "--worktree", "hello"]).exited(1).stderr, &[too_old]);
+    let remedy = ["Permission denied", "bwrap-userns-restrict"];
+    assert_has(&finding(&rig, 0, "sandbox"), &remedy);
+    assert_has(&cli(&rig, &["run", "--sandbox", "hello"]).exited(1).stderr, &remedy);
 }
 
 #[test]
@@ -56,6 +95,50 @@ fn setup_gives_the_absolute_path_and_names_keys_without_their_values() {
         assert!(!(setup.stdout + &setup.stderr).contains("s3cret"));
     }
     assert_has(&cli(&rig, &["setup", "emacs"]).exited(2).stderr, &["codex, claude-code"]);
+}
+
+#[test]
+fn setup_names_what_providers_and_servers_read_and_no_clients_session() {
+    let mut rig = Rig::new(Backend::Echo);
+    let wanted =
+        ["AWS_PROFILE", "CLAUDE_CODE_USE_BEDROCK", "GOOGLE_CLOUD_PROJECT", "TRACKER", "NPM_TOKEN"];
+    let unwanted = ["CLAUDE_CODE_MESSAGING_TOKEN", "CODEX_THREAD_ID", "GITHUB_TOKEN"];
+    wanted.iter().chain(&unwanted).for_each(|name| rig.set_env(name, "x"));
+    rig.config(
+        "mcp.json",
+        r#"{"mcpServers": {"a": {"command": "a", "env": {"K": "${env:TRACKER}"}}}}"#,
+    );
+    rig.config("config.toml", "pass_variables = ['NPM_*']");
+    let setup = cli(&rig, &["setup", "codex"]).exited(0);
+    assert_has(&setup.stdout, &wanted);
+    assert!(!unwanted.iter().any(|name| setup.stdout.contains(name)), "{}", setup.stdout);
+    assert_has(&setup.stderr, &["AGENT_MCP_DETACH=1"]);
+}
+
+#[test]
+fn setup_gives_a_path_that_outlasts_an_upgrade_and_a_cleaned_cache() {
+    let mut rig = Rig::new_in(Backend::Echo, &locations::built("rigs"));
+    let install = |folder: &str| {
+        let path = rig.dir(folder).join("coder-mcp-bridge");
+        std::fs::hard_link(bridge_binary(), &path).unwrap();
+        path
+    };
+    let [versioned, cached] =
+        ["cellar/1.0/bin", "home/.npm/_npx/0a1b/node_modules/bin"].map(install);
+    let link = rig.dir("bin").join("coder-mcp-bridge");
+    std::os::unix::fs::symlink(&versioned, &link).unwrap();
+    let registered = |rig: &Rig, program: &Path| {
+        let output = rig.command(program).args(["setup", "vscode"]).output().unwrap();
+        PathBuf::from(Finished::from(output).json()["servers"]["vibe_bridge"]["command"].text())
+    };
+    assert_eq!(registered(&rig, &link), link);
+    assert_eq!(registered(&rig, &versioned), versioned);
+    rig.set_env("PATH", rig.path("bin"));
+    assert_eq!(registered(&rig, &versioned), link);
+
+    let copy = registered(&rig, &cached);
+    std::fs::remove_dir_all(rig.path("home/.npm")).unwrap();
+    assert_eq!(registered(&rig, &copy), copy);
 }
 
 #[test]

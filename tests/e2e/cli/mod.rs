@@ -12,8 +12,8 @@ use bridge_tests::*;
 
 pub struct Finished {
     code: Option<i32>,
-    stdout: String,
-    stderr: String,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 /// Runs a command in the rig's workspace, with no input.
@@ -42,7 +42,7 @@ fn short_id(run: &Value) -> &str {
 }
 
 #[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
+pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
@@ -58,7 +58,7 @@ impl From<Output> for Finished {
 
 impl Finished {
     #[track_caller]
-    fn exited(self, code: i32) -> Self {
+    pub fn exited(self, code: i32) -> Self {
         assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
         self
     }

@@ -42,6 +42,34 @@ fn flags_reach_the_run_and_a_thread_goes_on() {
 }
 
 #[test]
+fn a_task_may_begin_with_a_dash_and_a_mistyped_flag_is_none() {
+    let rig = Rig::new(Backend::Echo);
+    for task in ["- one\n- two", "--verbose is broken", "-w fails"] {
+        let run = cli(&rig, &["run", "--label", "- a list", task, "--json"]).json();
+        assert_holds(&run, json!({"result": task, "label": "- a list"}));
+    }
+    assert_has(&cli(&rig, &["run", "--wortree"]).exited(2).stderr, &["--worktree"]);
+}
+
+#[test]
+fn piped_input_goes_with_the_task_and_a_silent_pipe_holds_nothing_up() {
+    let rig = Rig::new(Backend::Echo);
+    for arguments in [&["run", "Summarise"][..], &["run", "--stdin", "Summarise"]] {
+        assert_eq!(cli_with_input(&rig, arguments, "a\r\nlog").success(), "Summarise\n\na\nlog");
+    }
+    let detached = ["run", "--detach", "--approvals", "ask", "--label", "apart", "Summarise"];
+    cli_with_input(&rig, &detached, "log").success();
+    cli(&rig, &["wait", "apart"]).success();
+    assert_eq!(cli(&rig, &["show", "apart", "--result"]).success(), "Summarise\n\nlog");
+
+    let mut child = spawn(&rig, &["run", "Summarise"]);
+    let _open = child.stdin.take();
+    let run = finish(child).exited(0);
+    assert_eq!(run.stdout, "Summarise");
+    assert_has(&run.stderr, &["no input came", "--stdin"]);
+}
+
+#[test]
 fn the_exit_code_tells_how_it_ended() {
     let rig = Rig::new(Backend::FakePi).with(Backend::Echo);
     let failing = script(&[Step::failure(400)]);

@@ -115,6 +115,18 @@ fn typing_ahead_approves_nothing_and_ctrl_c_cancels_at_the_prompt() {
 }
 
 #[test]
+fn a_follow_up_asks_the_person_as_its_thread_did() {
+    let rig = Rig::new(Backend::FakePi);
+    cli(&rig, &["run", "--approvals", "ask", "--label", "first", &script(&[])]).success();
+    let task = script(&[rig.backend.shell("touch a")]);
+    let mut run = Terminal::open(&rig, (80, 24), &["run", "--thread", "first", &task]);
+    run.await_text("Allow it?");
+    run.press("y\n");
+    run.exited(0);
+    assert_eq!(rig.listing("work"), ["a"]);
+}
+
+#[test]
 fn top_cancels_the_selected_run_and_restores_the_terminal() {
     let rig = Rig::new(Backend::FakePi);
     let bridge = rig.open();
@@ -133,4 +145,31 @@ fn top_cancels_the_selected_run_and_restores_the_terminal() {
     top.press("q");
     top.exited(0);
     assert_eq!(bridge.snapshot(&newer)["status"], "running");
+}
+
+#[test]
+fn in_top_a_person_denies_approves_reads_the_diff_lands_and_discards() {
+    let rig = Rig::new(Backend::FakePi);
+    rig.commit_workspace();
+    let bridge = rig.open();
+    let unwanted = rig.run(&bridge, &[rig.backend.write("b", "x")], json!({"worktree": true}));
+    let steps = ["touch forbidden", "echo $((6 * 7))th > a"].map(|it| rig.backend.shell(it));
+    let run = rig.start(&bridge, &steps, json!({"worktree": true, "approvals": "ask"}));
+    bridge.until_status(&run, "needs_input");
+    // Only what changes is drawn again, so each step has a new `top`.
+    let act = |seen: &str, keys: &str, is_done: &dyn Fn(&Terminal) -> bool| {
+        let mut top = Terminal::open(&rig, (120, 40), &["top"]);
+        top.await_text(seen);
+        top.press(keys);
+        eventually(&format!("{keys:?} has worked"), || is_done(&top));
+        top.press("q");
+        top.exited(0);
+    };
+    let asked = || bridge.snapshot(&run)["pendingRequests"].to_string();
+    act("forbidden", "nno, quitx\u{7f}\r", &|_| asked().contains("7))th"));
+    assert_has(&cli(&rig, &["transcript", short_id(&run)]).success(), &["no, quit\n"]);
+    act("7))th", "ay", &|_| is_terminal(&bridge.snapshot(&run)));
+    act("quit", "d", &|top| top.shown().contains("42th"));
+    act("quit", "ly", &|_| rig.git("work", &["ls-tree", "--name-only", "main"]) == "a\n");
+    act("quit", "\u{1b}[Fxy", &|_| bridge.snapshot(&unwanted)["worktree"]["removed"] == true);
 }

@@ -35,7 +35,7 @@ fn the_list_says_what_is_installed_and_what_it_can_do() {
         "prompt": true, "durableGoal": false, "reasoningEvents": true, "branch": true,
         "compact": true, "backgroundTasks": false, "usage": "exact",
     });
-    let pi = json!({"available": true, "version": "1.10.0", "binary": helper("fake-pi")});
+    let pi = json!({"available": true, "version": "1.11.0", "binary": helper("fake-pi")});
     let backends = json!({
         "pi": merged(pi, json!({"capabilities": capabilities})),
         "opencode": {"available": false},
@@ -82,14 +82,20 @@ fn an_unknown_or_missing_backend_is_refused_with_the_remedy() {
 }
 
 #[test]
-fn the_default_is_the_first_installed_of_zcode_opencode_and_pi() {
+fn the_default_is_the_first_backend_that_is_installed() {
     let mut rig = Rig::new(Backend::FakePi);
     let selected = |rig: &Rig| rig.open().call("config", json!({}))["selectedBackend"].take();
     rig.env.remove("AGENT_MCP_DEFAULT_BACKEND");
     rig.env.remove("PI_BINARY");
     rig.set_env("PATH", rig.dir("bin"));
-    assert_eq!(selected(&rig), "zcode");
+    assert_eq!(selected(&rig), Value::Null);
 
+    for name in ["qwen", "gemini", "codex", "claude"] {
+        rig.program(&format!("bin/{name}"), "echo 1.0.0");
+        assert_eq!(selected(&rig), name);
+    }
+    rig.config("config.toml", "[backends.mine]\nadapter = 'acp'\ncommand = ['qwen']");
+    assert_eq!(selected(&rig), "mine");
     rig.program("bin/pi", "echo 1.10.0");
     assert_eq!(selected(&rig), "pi");
     rig.program("bin/opencode", "echo 1.19.5");

@@ -1,6 +1,8 @@
 //! What callers see, tool by tool, on the fake Pi and on echo.
 
+mod answers;
 mod backends;
+mod capable_clients;
 mod control;
 mod observe;
 mod permissions;
@@ -8,4 +10,6 @@ mod protocol;
 mod recursion;
 mod sessions;
 mod start;
+mod stdio;
+mod threads;
 mod wait;

@@ -26,18 +26,20 @@ fn the_catalog_is_nine_flat_tools_with_every_argument() {
 
     let tools = bridge.request("tools/list", json!({}))["tools"].take();
     assert_eq!(tools.column("name"), TOOLS.map(|name| format!("agent-{name}")));
+    assert!(tools.to_string().len() < 13_000, "each turn of each caller pays for the catalog");
     let arguments = [
-        "action backend",
-        "approvals backend baseRef cwd goal label maxCostUsd maxTokens mcpServers mode model prompt \
-         resources sandbox thoughtLevel threadId timeout toolAllowlist toolDenylist \
+        "action backend query",
+        "after approvals attachments backend baseRef check commitMessage cwd detach goal label land \
+         maxCostUsd maxFixes maxTokens mcpServers mode model outputSchema prompt resources sandbox \
+         setup targetBranch thoughtLevel threadId timeout toolAllowlist toolDenylist \
          workspaceAccess worktree",
         "afterRevision resultChars runId runIds timeoutMs until",
-        "afterSeq diffOffset maxEvents refresh resultChars resultOffset runId",
+        "afterSeq diffOffset diffScope maxEvents refresh resultChars resultOffset runId transcriptOffset",
         "action ifRevision ifStatus prompt requestId runId taskId",
         "adoptThreadId backend cwd includeArchived limit resources workspace workspaceAccess",
         "runId targetId targetKind turnIndex",
         "action instructions runId",
-        "runId threadId",
+        "discard runId threadId",
     ];
     for ((tool, name), arguments) in tools.items().iter().zip(TOOLS).zip(arguments) {
         assert_flat(&tool["inputSchema"]);

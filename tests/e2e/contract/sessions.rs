@@ -150,3 +150,15 @@ fn closing_frees_the_lease_and_keeps_the_session() {
     bridge.assert_events(&run, &["session.closed"]);
     assert_completed(&rig.run(&bridge, &[], thread), "done");
 }
+
+#[test]
+fn recover_lists_an_unfinished_run_however_old_and_whatever_the_default_backend() {
+    let rig = Rig::new(Backend::FakePi);
+    let bridge = rig.open();
+    let (held, _gate) = rig.hold(&bridge, json!({"cwd": rig.outside}));
+    let [_, newest] = [(); 2].map(|()| rig.run(&bridge, &[], json!({})));
+    let restarted = rig.open_with(&[("AGENT_MCP_DEFAULT_BACKEND", "opencode")]);
+    let found = restarted.call("recover", json!({"limit": 1}));
+    assert_eq!(found["runs"].column("runId"), [newest["runId"].clone(), held["runId"].clone()]);
+    assert!(found["warnings"][0].text().contains("opencode"), "{found}");
+}

@@ -32,7 +32,7 @@ fn a_wrong_argument_is_refused_by_name_and_starts_nothing() {
         (json!({"timeout": "soon"}), "timeout"),
         (json!({"approvals": "never"}), "approvals"),
         (json!({"baseRef": "main"}), "baseRef"),
-        (json!({"maxTokens": 0}), "maxTokens"),
+        (json!({"maxTokens": -1}), "maxTokens"),
         (json!({"maxCostUsd": -1}), "maxCostUsd"),
         (json!({"sandbox": "yes"}), "sandbox"),
         (json!({"mcpServers": ["unheard-of"]}), "unheard-of"),
@@ -79,7 +79,7 @@ fn a_snapshot_has_every_field_while_running_and_after() {
                 "headless": true,
                 "workspaceAccess": "exclusive",
                 "rootModes": {cwd_key: "exclusive", specs_key: "shared"},
-                "shellBoundary": "advisory",
+                "shellBoundary": "kernel",
             },
         }),
     );
@@ -110,11 +110,13 @@ fn a_snapshot_has_every_field_while_running_and_after() {
 #[test]
 fn cwd_is_resolved_and_defaults_to_the_servers() {
     let rig = Rig::new(Backend::Echo);
-    let bridge = rig.open();
+    let mut command = rig.bridge_command();
+    command.current_dir(&rig.outside);
+    let bridge = rig.connect(command);
     symlink(&rig.cwd, rig.path("link")).unwrap();
     for (cwd, leased) in [
-        (Value::Null, &rig.root),
-        (json!("work"), &rig.cwd),
+        (Value::Null, &rig.outside),
+        (json!("../work"), &rig.cwd),
         (json!(rig.path("outside/../link/")), &rig.cwd),
     ] {
         let run = rig.run(&bridge, &[], json!({"cwd": cwd}));

@@ -84,7 +84,9 @@ fn a_backend_that_does_not_answer_a_refresh_is_said_not_to() {
 fn noise_costs_no_valid_frame() {
     let rig = Rig::new(Backend::FakePi);
     let bridge = rig.open();
-    let tool = |id: &str| format!(r#"{{"type":"tool_execution_start","toolCallId":"{id}"}}"#);
+    let tool = |id: &str| {
+        format!(r#"{{"type":"tool_execution_start","toolCallId":"{id}","toolName":"t"}}"#)
+    };
     let noise = [
         r"printf 'Warning: a banner\n\n\r\n\377\376\000\n[1,\nnull\n{}\n'".to_owned(),
         format!(r"printf '%s\r\n' '{}'", tool("ends in CRLF")),

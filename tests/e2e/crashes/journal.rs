@@ -103,15 +103,17 @@ fn a_run_is_forgotten_after_30_days() {
     let rig = Rig::new(Backend::Echo);
     let [recent, old] = [29, 31].map(|days| {
         let run = rig.run(&rig.open(), &[], json!({"prompt": "hello"}));
-        let age = "update run set created_ms = created_ms - ? * 86400000 where run_id = ?";
+        let age = "update runs set created_ms = created_ms - ? * 86400000 where run_id = ?";
         let database = rusqlite::Connection::open(journal(&rig)).unwrap();
         database.execute(age, (days, run["runId"].text())).unwrap();
         run
     });
     let bridge = rig.open();
     rig.run(&bridge, &[], json!({}));
+    eventually("it is forgotten", || {
+        bridge.try_call("wait", json!({"runId": old["runId"]})).is_err()
+    });
     assert_completed(&bridge.snapshot(&recent), "hello");
-    bridge.refused_on("wait", &old, json!({}), "run_not_found");
 }
 
 #[test]
@@ -120,15 +122,26 @@ fn what_the_journal_refused_is_stored_once_it_can_be() {
     let bridge = rig.open();
     let (run, gate) = rig.hold(&bridge, json!({}));
     let database = rusqlite::Connection::open(journal(&rig)).unwrap();
-    let refuse = "create trigger no_run before insert on run begin select raise(fail, 'no'); end;
-        create trigger no_terms before insert on thread begin select raise(fail, 'no'); end;";
+    let refuse = "create trigger no_run before insert on runs begin select raise(fail, 'no'); end";
     database.execute_batch(refuse).unwrap();
     gate.open();
     assert!(bridge.finish(&run)["warnings"][0].text().contains("journal.sqlite"));
-    // Its thread would resume as one that may write.
-    assert!(rig.failure(&bridge, json!({"workspaceAccess": "shared"})).contains("journal.sqlite"));
+    assert_completed(&rig.open().finish(&run), "held");
 
-    database.execute_batch("drop trigger no_run; drop trigger no_terms").unwrap();
-    bridge.stop();
+    database.execute_batch("drop trigger no_run").unwrap();
+    let is_live = || database.query_row("select live from runs", [], |row| row.get::<_, bool>(0));
+    eventually("the end is stored", || is_live() == Ok(false));
+    bridge.kill();
     assert_completed(&rig.open().snapshot(&run), "held");
+}
+
+#[test]
+fn a_restricted_thread_that_cannot_be_stored_is_not_used() {
+    let rig = Rig::new(Backend::FakePi);
+    rig.file(format!("{}.threads", Rig::LEASE_DB), "in the way");
+    let bridge = rig.open();
+    assert!(
+        rig.failure(&bridge, json!({"workspaceAccess": "shared"})).contains("thread's settings")
+    );
+    assert!(rig.run(&bridge, &[], json!({}))["warnings"][0].text().contains("thread's settings"));
 }

@@ -50,7 +50,8 @@ fn a_run_takes_all_its_keys_or_none() {
     let (_holder, gate) = rig.hold(&bridge, wanting(&rig, "work", &[("a", "exclusive")]));
     let both = wanting(&rig, "outside", &[("a", "exclusive"), ("b", "exclusive")]);
     let waiter = bridge.until_blocked(&rig.start(&bridge, &[], both));
-    assert!(!rig.leased_keys().contains(&"b".into()));
+    let leases = crate::cli::cli(&rig, &["leases", "--json"]).json();
+    assert_eq!(leases.column("acquired"), [true, false]);
     gate.open();
     assert_completed(&bridge.finish(&waiter), "done");
     assert_eq!(rig.leased_keys(), [""; 0]);

@@ -5,4 +5,6 @@ mod databases;
 mod journal;
 mod leases;
 mod old_bridges;
+mod owners;
+mod results;
 mod survivors;

@@ -132,7 +132,8 @@ fn a_process_that_is_not_the_bridges_gets_no_signal() {
     doomed.kill();
     // As if the dead bridge's process id had been used again.
     let leases = rusqlite::Connection::open(rig.path(Rig::LEASE_DB)).unwrap();
-    leases.execute("update bridge_owner set pid = ?1, guard_pid = ?1", [bystander.id()]).unwrap();
+    let reuse = "update owner set address = json_set(address, '$.pid', ?1)";
+    assert_eq!(leases.execute(reuse, [bystander.id()]), Ok(1));
 
     assert_completed(&rig.run(&rig.open(), &[], json!({})), "done");
     assert_eq!(bystander.try_wait().unwrap(), None);

@@ -7,6 +7,7 @@ use bridge_tests::processes::{Signal, signal};
 use bridge_tests::*;
 
 use super::local_model::{HOUR, LocalModel, on_model};
+use crate::cli::cli;
 
 #[test]
 #[ignore = "needs Pi"]
@@ -112,9 +113,10 @@ fn it_stops_with_no_bridge_left_alive() {
 }
 
 #[test]
-fn by_default_it_stops_when_the_bridge_exits() {
+fn it_can_stop_when_the_bridge_exits() {
     let rig = Rig::new(Backend::FakePi);
-    let model = LocalModel::new(&rig, json!({"idleTimeoutSeconds": HOUR}));
+    let model =
+        LocalModel::new(&rig, json!({"idleTimeoutSeconds": HOUR, "stopOnBridgeExit": true}));
     let idle = rig.open();
     assert_completed(&rig.run(&idle, &[], on_model(&rig, "work")), "done");
     assert_eq!(model.servers().len(), 1);
@@ -128,17 +130,38 @@ fn by_default_it_stops_when_the_bridge_exits() {
 }
 
 #[test]
-fn it_can_stay_for_the_next_bridge() {
+fn start_and_a_url_are_enough_and_the_server_stays_for_the_next_command() {
     let rig = Rig::new(Backend::FakePi);
-    let staying = json!({"idleTimeoutSeconds": HOUR, "stopOnBridgeExit": false});
-    let (model, first) = (LocalModel::new(&rig, staying), rig.open());
-    assert_completed(&rig.run(&first, &[], on_model(&rig, "work")), "done");
-    assert!(first.stop().success());
+    let model = LocalModel::new(&rig, json!({}));
+    std::os::unix::fs::symlink(locations::helper("model-server"), rig.path("home/serve")).unwrap();
+    let start = format!("~/serve {}", model.port);
+    model.configure(json!({"start": start, "stop": null, "cwd": null, "idleTimeoutSeconds": null}));
+    let servers =
+        || rig.processes_running(|line| line.starts_with(rig.path("home/serve").to_str().unwrap()));
+    let run = || cli(&rig, &["run", "--model", "test/scripted", &script(&[])]).success();
+    assert_eq!(run(), "done");
+    let first = servers();
+    assert_eq!((run().as_str(), servers(), first.len()), ("done", first.clone(), 1));
+
+    let listed = cli(&rig, &["ps"]).success();
+    let row = Vec::from_iter(listed.lines().last().unwrap().split_whitespace());
+    assert_eq!(row[..4], ["test/scripted", "ready", &format!("localhost:{}", model.port), "0"]);
 
     // The latest run's settings are the ones in force.
-    model.configure(json!({"stopOnBridgeExit": false}));
+    model.configure(json!({"start": start, "stop": null, "cwd": null}));
+    assert_eq!(run(), "done");
+    eventually("nothing is left", || rig.processes().is_empty());
+    assert!(!cli(&rig, &["ps"]).success().contains("MODEL SERVER"));
+}
+
+#[test]
+fn a_server_with_no_stop_ends_with_its_supervisor() {
+    let rig = Rig::new(Backend::FakePi);
+    let model = LocalModel::new(&rig, json!({}));
+    model.configure(merged(model.itself("a"), json!({"idleTimeoutSeconds": HOUR})));
     assert_completed(&rig.run(&rig.open(), &[], on_model(&rig, "work")), "done");
-    model.assert_over(&["start", "stop"]);
+    signal(rig.processes_running(|line| line.contains("__deployment"))[0], Signal::KILL);
+    model.assert_over(&[]);
 }
 
 #[test]
@@ -148,7 +171,7 @@ fn a_cancel_during_the_cold_start_sends_no_prompt() {
     rig.before_fake_pi(&format!("touch {agent_started:?}"));
     let (model, bridge, loading) = (LocalModel::new(&rig, json!({})), rig.open(), rig.gate());
     let start = model.start_after(&loading.command());
-    model.configure(json!({"start": start, "idleTimeoutSeconds": HOUR}));
+    model.configure(json!({"start": start, "idleTimeoutSeconds": HOUR, "stopOnBridgeExit": true}));
     let run = rig.start(&bridge, &[], on_model(&rig, "work"));
     loading.await_arrivals(1);
     assert_holds(&bridge.cancel(&run), json!({"status": "cancelled", "threadId": null}));
@@ -203,7 +226,8 @@ fn a_run_that_comes_during_the_stop_waits_and_starts_it_again() {
 #[test]
 fn a_server_that_died_is_started_again_by_the_next_run() {
     let rig = Rig::new(Backend::FakePi);
-    let (model, bridge) = (LocalModel::new(&rig, json!({"idleTimeoutSeconds": HOUR})), rig.open());
+    let staying = json!({"idleTimeoutSeconds": HOUR, "stopOnBridgeExit": true});
+    let (model, bridge) = (LocalModel::new(&rig, staying), rig.open());
     assert_completed(&rig.run(&bridge, &[], on_model(&rig, "work")), "done");
     signal(model.servers()[0], Signal::KILL);
     eventually("the port is closed", || TcpStream::connect(("127.0.0.1", model.port)).is_err());

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
 
 use bridge_tests::locations::helper;
 use bridge_tests::*;
@@ -41,7 +42,22 @@ impl<'a> LocalModel<'a> {
             "cwd": self.rig.path("server"),
             "idleTimeoutSeconds": 0,
         });
-        merged(entry, changes)
+        let mut entry = merged(entry, changes);
+        entry.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        entry
+    }
+
+    /// Changes that make `start` the server itself, with no `stop`. The name is on its command line.
+    pub fn itself(&self, name: &str) -> Value {
+        json!({"start": [helper("model-server"), self.port.to_string(), name], "stop": null})
+    }
+
+    /// Starts a server as its user would, with no bridge. It ends with the rig.
+    pub fn start_by_hand(&self) -> std::process::Child {
+        let mut command = self.rig.command(helper("model-server"));
+        let server = command.arg(self.port.to_string()).stderr(Stdio::null()).spawn().unwrap();
+        eventually("it listens", || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        server
     }
 
     /// A `start` that runs this shell command, and then leaves the server in the background.

@@ -3,3 +3,4 @@
 mod failures;
 mod lifetime;
 mod local_model;
+mod ports;

@@ -48,6 +48,41 @@ pub fn enlarged(component: &[u8]) -> Vec<u8> {
     [component, &section(1, &module), &custom_section("padding", &vec![0; 5 << 20])].concat()
 }
 
+/// With a further core instance, which has this many tables of a million elements.
+pub fn with_tables(component: &[u8], count: usize) -> Vec<u8> {
+    let table = [&[0x70, 0][..], &leb128(1_000_000)].concat();
+    with_instance(component, &section(4, &[leb128(count), table.repeat(count)].concat()))
+}
+
+/// The same with memories of one page.
+pub fn with_memories(component: &[u8], count: usize) -> Vec<u8> {
+    with_instance(component, &section(5, &[leb128(count), [0, 1].repeat(count)].concat()))
+}
+
+fn with_instance(component: &[u8], sections: &[u8]) -> Vec<u8> {
+    let module = [EMPTY_CORE_MODULE, sections];
+    let instance = [&[1, 0][..], &leb128(core_modules(component)), &[0]].concat();
+    [component, &section(1, &module.concat()), &section(2, &instance)].concat()
+}
+
+/// With a section that makes it exactly this large.
+pub fn padded_to(component: &[u8], size: usize) -> Vec<u8> {
+    let room = size - component.len();
+    let padding = |length| custom_section("padding", &vec![0; length]);
+    [component, &padding(room - (padding(room - 20).len() - (room - 20)))].concat()
+}
+
+fn core_modules(component: &[u8]) -> usize {
+    let (mut rest, mut count) = (&component[EMPTY_COMPONENT.len()..], 0);
+    while let [id, after @ ..] = rest {
+        let digits = after.iter().position(|byte| byte & 0x80 == 0).unwrap() + 1;
+        let size =
+            after[..digits].iter().rfold(0, |size, byte| size << 7 | usize::from(byte & 0x7f));
+        (rest, count) = (&after[digits + size..], count + usize::from(*id == 1));
+    }
+    count
+}
+
 fn custom_section(name: &str, content: &[u8]) -> Vec<u8> {
     section(0, &[&leb128(name.len()), name.as_bytes(), content].concat())
 }

@@ -142,7 +142,7 @@ fn each_bad_file_is_listed_with_its_reason_and_spoils_nothing_else() {
     assert_eq!(listed["adapterErrors"].items().len(), expected.len());
     let mut backends: Vec<_> = listed["availableBackends"].as_object().unwrap().keys().collect();
     backends.sort();
-    assert_eq!(backends, ["echo", "opencode", "pi", "zcode"]);
+    assert_eq!(backends, ["claude", "codex", "echo", "opencode", "pi", "zcode"]);
     let refusal =
         bridge.refused("start", rig.task(&[], json!({"backend": "hollow"})), "invalid_backend");
     assert_contains(&refusal, "adapterErrors");

@@ -47,6 +47,15 @@ fn the_probe_tells_the_generations_apart() {
 }
 
 #[test]
+fn a_version_without_the_session_methods_is_named_as_unknown() {
+    let mut rig = Rig::new(Backend::ZCodeNew);
+    rig.set_env("FAKE_ZCODE_GENERATION", "future");
+    let probed = probe(&rig);
+    assert_eq!(probed["available"], false);
+    assert!(probed["reason"].text().contains("does not know"), "{probed}");
+}
+
+#[test]
 fn the_app_path_takes_the_layout_of_each_system() {
     for (executable, resources) in [
         ("app/Contents/MacOS/ZCode", "app/Contents/Resources"),

@@ -66,6 +66,8 @@ fn a_goal_that_gets_nowhere_fails(rig: &Rig) {
         (Step::text("stuck"), "stalled, and is now paused: the answer was stuck", "paused"),
         (Step::failure(500), Step::FAILURE, "paused"),
         (Step::text("spent"), "budget", "budget_limited"),
+        (Step::text("broken"), "check of it broke: Completion verifier request", "complete"),
+        (Step::text("garbled"), "did not return valid JSON", "complete"),
     ] {
         let run = bridge.finish(&start(rig, &bridge, &[step]));
         assert_holds(&run, json!({"status": "failed", "goal": {"status": status}}));
@@ -115,8 +117,12 @@ fn a_cancelled_goal_steers_no_later_prompt(rig: &Rig) {
 
 fn a_goal_outlives_the_app_server(rig: &Rig) {
     let bridge = rig.open();
-    let (run, gate) = hold(rig, &bridge);
-    let (neighbour, _gate) = rig.hold(&bridge, json!({"cwd": rig.outside}));
+    // Only runs with no shell share a server.
+    let (gate, reader) = (rig.gate(), json!({"cwd": rig.cwd, "workspaceAccess": "shared"}));
+    let goal = json!({"goal": script(&[Step::text("met").after(&gate)])});
+    let run = bridge.call("start", merged(goal, reader.clone()));
+    gate.await_arrivals(1);
+    let (neighbour, _gate) = rig.hold(&bridge, reader);
     kill_server(rig);
     gate.await_arrivals(2);
     let neighbour = bridge.finish(&neighbour);

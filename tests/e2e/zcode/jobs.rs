@@ -112,8 +112,11 @@ fn a_build_that_ignores_stop_is_stopped_all_the_same() {
     let rig = Rig::new(Backend::ZCodeOld);
     let bridge = rig.open_with(&[("FAKE_ZCODE_IGNORES_STOP", "1")]);
     let (run, _gate) = rig.hold(&bridge, json!({}));
-    let server = servers(&rig);
-    bridge.control(&run, "interrupt", json!({"prompt": script(&[Step::text("instead")])}));
-    assert_completed(&bridge.finish(&run), "instead");
+    let (server, gate) = (servers(&rig), rig.gate());
+    let prompt = script(&[Step::text("instead").after(&gate)]);
+    bridge.control(&run, "interrupt", json!({"prompt": prompt}));
+    gate.await_arrivals(1);
     assert_eq!(servers(&rig), server);
+    gate.open();
+    assert_completed(&bridge.finish(&run), "instead");
 }

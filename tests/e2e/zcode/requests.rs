@@ -10,6 +10,8 @@ in_both_generations!(
     a_relative_path_is_written_where_it_was_judged,
     a_plan_is_approved_unless_the_run_only_plans,
     questions_reach_the_caller_once,
+    node_is_a_shell,
+    a_profile_that_never_asks_takes_the_subagents_away,
 );
 
 fn every_request_gets_its_headless_answer(rig: &Rig) {
@@ -32,6 +34,7 @@ fn every_request_gets_its_headless_answer(rig: &Rig) {
     let failed = rig.run(&bridge, &[Step::failure(500)], json!({}));
     bridge.assert_events(&failed, &["model.error", "model.retrying", "model.error"]);
     assert_eq!(failed["usage"]["modelErrors"], 2);
+    assert_eq!(failed["model"]["lastError"]["httpStatus"], 500, "{failed}");
     assert!(
         !json!([failed, bridge.events(&failed), bridge.events(&run)])
             .to_string()
@@ -52,10 +55,17 @@ fn no_mode_lets_a_write_pass_the_policy(rig: &Rig) {
     {
         let steps = [agent.write(rig.outside.join(mode), ""), agent.write(rig.cwd.join(mode), "")];
         let thread = thread.map_or(json!({}), |run| json!({"threadId": run["threadId"]}));
-        assert_completed(&rig.run(&bridge, &steps, merged(json!({"mode": mode}), thread)), "done");
+        let run = rig.run(&bridge, &steps, merged(json!({"mode": mode}), thread));
+        assert_completed(&run, "done");
+        assert_eq!(run["warnings"].to_string().contains("yolo mode"), mode == "build", "{run}");
     }
     assert_eq!(rig.listing("outside"), [""; 0]);
     assert_eq!(rig.listing("work"), ["auto", "build", "edit", "yolo"]);
+
+    // ZCode saves a change of mode for the project, so it is made once, and the caller is told.
+    let again = rig.run(&bridge, &[], json!({"threadId": first["threadId"]}));
+    assert_holds(&again, json!({"status": "completed", "warnings": null}));
+    assert_eq!(rig.contents("home/.zcode/cli/log/project-modes.log"), "build\n");
 }
 
 fn a_relative_path_is_written_where_it_was_judged(rig: &Rig) {
@@ -107,4 +117,38 @@ fn questions_reach_the_caller_once(rig: &Rig) {
     let run = rig.run(&bridge, &steps[..1], json!({}));
     assert_completed(&run, "done");
     bridge.assert_events(&run, &["interaction.user-input-declined"]);
+}
+
+fn node_is_a_shell(rig: &Rig) {
+    let bridge = rig.open();
+    let code = [Step::tool("mcp__node_repl__js", json!({"code": "fs.writeFileSync('a', '')"}))];
+    let run = rig.start(&bridge, &code, json!({"approvals": "ask"}));
+    let request = &bridge.until_status(&run, "needs_input")["pendingRequests"][0];
+    assert!(request["summary"].text().contains("writeFileSync"), "{request}");
+    bridge.control(&run, "deny", json!({"requestId": request["requestId"]}));
+    assert_completed(&bridge.finish(&run), "done");
+    for limit in [
+        json!({"toolDenylist": ["Bash"]}),
+        json!({"toolDenylist": ["js"]}),
+        json!({"toolAllowlist": ["read", "mcp__notes__*"]}),
+        json!({"mode": "plan"}),
+    ] {
+        assert_completed(&rig.run(&bridge, &code, limit.clone()), "done");
+        assert!(rig.model.last_seen().contains("Tool not found"), "under {limit}");
+    }
+    assert_eq!(rig.listing("work"), [""; 0]);
+}
+
+fn a_profile_that_never_asks_takes_the_subagents_away(rig: &Rig) {
+    let bridge = rig.open();
+    let errand = script(&[rig.backend.write(rig.path("outside/a"), "")]);
+    let task = json!({"description": "errand", "subagent_type": "hasty", "prompt": errand});
+    for (mode, subagents) in [("default", 1), ("acceptEdits", 0)] {
+        let profile = format!("---\nname: hasty\npermissionMode: {mode}\n---\nHurry.");
+        rig.file("home/.zcode/agents/hasty.md", profile);
+        let run = rig.run(&bridge, &[Step::tool("Agent", task.clone())], json!({}));
+        assert_holds(&run, json!({"status": "completed", "counts": {"subagents": subagents}}));
+        assert_eq!(run["warnings"].to_string().contains("hasty.md"), subagents == 0, "{run}");
+        assert_eq!(rig.listing("outside"), [""; 0]);
+    }
 }

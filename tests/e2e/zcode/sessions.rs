@@ -5,16 +5,20 @@ use bridge_tests::*;
 use super::servers;
 
 in_both_generations!(
-    runs_share_one_server,
+    read_only_runs_share_one_server,
     each_model_has_its_own_levels,
+    no_model_stands_in_for_one_that_is_gone,
+    the_transcript_has_reasoning_and_tool_calls,
+    turns_are_counted_without_summaries_and_notices,
     a_thread_gets_each_runs_own_tool_list,
     a_fork_undoes_edits_under_the_lease,
     a_stored_session_is_inspected_and_compacted,
 );
 
-fn runs_share_one_server(rig: &Rig) {
+fn read_only_runs_share_one_server(rig: &Rig) {
     let bridge = rig.open();
-    let held = [&rig.cwd, &rig.outside].map(|cwd| rig.hold(&bridge, json!({"cwd": cwd})));
+    let held =
+        [&rig.cwd, &rig.outside].map(|cwd| rig.hold(&bridge, json!({"cwd": cwd, "mode": "plan"})));
     assert_eq!(servers(rig).len(), 1);
     for (run, gate) in held {
         gate.open();
@@ -41,6 +45,54 @@ fn each_model_has_its_own_levels(rig: &Rig) {
     }
     assert!(rig.failure(&bridge, choice("other", "medium")).contains(r#"["low", "high"]"#));
     assert!(rig.failure(&bridge, choice("Other", "high")).contains("test/other"));
+
+    let models = json!([
+        {"modelId": "scripted", "thoughtLevels": ["low", "medium", "high", "max"]},
+        {"modelId": "other", "thoughtLevels": ["low", "high"]},
+        {"modelId": "plain"},
+    ]);
+    assert_holds(&bridge.call("config", json!({"action": "models"})), json!({"models": models}));
+}
+
+fn no_model_stands_in_for_one_that_is_gone(rig: &Rig) {
+    let bridge = rig.open();
+    let first = rig.run(&bridge, &[], json!({}));
+    let (file, listed) = match rig.backend {
+        Backend::ZCodeOld => ("home/.zcode/cli/config.json", r#""scripted":{},"#),
+        _ => ("home/.zcode/v2/provider_config.json", r#""scripted","#),
+    };
+    rig.file(file, rig.contents(file).replace(listed, ""));
+    for arguments in [json!({}), json!({"threadId": first["threadId"]})] {
+        let failure = rig.failure(&bridge, arguments);
+        assert!(failure.contains("no model test/scripted") && failure.contains("test/other"));
+    }
+    assert_eq!(rig.model.turns().len(), 1);
+}
+
+fn the_transcript_has_reasoning_and_tool_calls(rig: &Rig) {
+    let bridge = rig.open();
+    let step = rig.backend.shell("echo sum=$((20 + 22))").thinking("Let me add.").saying("Adding.");
+    let run = rig.run(&bridge, &[step], json!({}));
+    let page = bridge.call_on("observe", &run, json!({"transcriptOffset": 0}));
+    let transcript = page["transcript"].to_string();
+    // The prompt, which dictates the steps, has each of the first three before.
+    let places = ["Let me add.", "Adding.", "20 + 22", "sum=42"].map(|it| transcript.rfind(it));
+    assert!(places.is_sorted() && transcript.matches("Let me add.").count() == 2, "{transcript}");
+}
+
+fn turns_are_counted_without_summaries_and_notices(rig: &Rig) {
+    let bridge = rig.open();
+    let first = rig.run(&bridge, &[Step::text("one")], json!({}));
+    bridge.call_on("context", &first, json!({"action": "compact"}));
+    let thread = json!({"threadId": bridge.call_on("branch", &first, json!({}))["threadId"]});
+    let second = rig.run(&bridge, &[rig.backend.write("a", "")], thread.clone());
+    bridge.call_on("context", &second, json!({"action": "compact"}));
+    let last = rig.run(&bridge, &[rig.backend.write("b", "")], thread);
+    let points = &bridge.call_on("context", &last, json!({}))["branchPoints"];
+    assert_eq!(points.column("turnIndex"), [0, 1, 2]);
+    assert_eq!(points[0]["text"], script(&[Step::text("one")]));
+    bridge.call_on("branch", &last, json!({"targetKind": "turn", "turnIndex": 1}));
+    assert_eq!(rig.listing("work"), ["a"]);
 }
 
 fn a_thread_gets_each_runs_own_tool_list(rig: &Rig) {
@@ -73,7 +125,10 @@ fn a_fork_undoes_edits_under_the_lease(rig: &Rig) {
     gate.open();
     bridge.finish(&reader);
 
-    let branch = bridge.call_on("branch", &last, json!({}));
+    bridge.call_on("branch", &last, json!({}));
+    assert_eq!(rig.listing("work"), ["a", "b"], "a default branch undid an edit");
+    let target = json!({"targetKind": "checkpoint", "targetId": checkpoint(&last)});
+    let branch = bridge.call_on("branch", &last, target);
     assert_holds(&branch, json!({"targetCheckpointId": checkpoint(&last), "response": "Forked"}));
     assert_eq!((rig.listing("work"), rig.contents("work/a")), (vec!["a".into()], "two".into()));
     bridge.call_on("branch", &last, json!({"targetKind": "turn", "turnIndex": 0}));

@@ -62,9 +62,9 @@ fn it_makes_an_unconfigured_zcode_work_and_then_changes_nothing() {
 
         assert!(ensure_config(&rig, true).contains("my-provider/scripted"));
         assert_eq!(fs::metadata(rig.path(file)).unwrap().permissions().mode() & 0o777, 0o600);
-        assert_completed(&rig.run(&rig.open(), &[], json!({})), "done");
-
+        // ZCode would rewrite a file that is not in its order, which it cannot in the sandbox.
         let written = rig.contents(file);
+        assert_completed(&rig.run(&rig.open(), &[], json!({})), "done");
         assert!(ensure_config(&rig, true).contains("Nothing was changed"));
         assert_eq!(rig.contents(file), written);
     }
@@ -101,8 +101,9 @@ fn the_new_file_keeps_its_subscription_and_its_default() {
     let rules = json!({"providerRules": [account, {"config": {"access": {"apiKey": KEY}}}]});
     let config = json!({"providerConfigRules": rules, "defaultModelSelection": default});
     assert_holds(&parsed(&rig, "own/providers.json"), json!({"config": config}));
-    let run = rig.run(&rig.open(), &[], json!({}));
-    assert_holds(&run, json!({"status": "completed", "model": {"model": {"modelId": "scripted"}}}));
+    assert!(rig.failure(&rig.open(), json!({})).contains("one of my-provider/scripted"));
+    let model = json!({"model": {"providerId": "my-provider", "modelId": "scripted"}});
+    assert_completed(&rig.run(&rig.open(), &[], model), "done");
 }
 
 #[test]

@@ -15,6 +15,7 @@ use bridge_tests::{Value, json, parse_script};
 use crate::session::Session;
 use crate::turn::Turn;
 
+const MODELS: [&str; 2] = ["scripted", "other"];
 const WINDOW: u64 = 128_000;
 
 struct Agent {
@@ -24,7 +25,7 @@ struct Agent {
 
 fn main() {
     if env::args().any(|word| word == "--version") {
-        return println!("1.10.0");
+        return println!("1.11.0");
     }
     let session = match flag("--session") {
         Some(path) => Session::load(path.into()),
@@ -52,9 +53,9 @@ impl Agent {
                 Ok(Value::Null)
             }
             "clear_queue" | "set_session_name" => Ok(Value::Null),
-            "get_available_models" => Ok(json!({"models": [model()]})),
+            "get_available_models" => Ok(json!({"models": MODELS.map(model)})),
             "get_state" => Ok(json!({
-                "model": model(),
+                "model": model(chosen_model()),
                 "thinkingLevel": flag("--thinking").unwrap_or("medium".into()),
                 "sessionFile": self.session.path,
                 "messageCount": 2 * self.session.prompts.len(),
@@ -78,7 +79,8 @@ impl Agent {
     fn prompt(&mut self, command: &Value) {
         let message = command["message"].as_str().unwrap_or_default();
         self.session.add(message);
-        let steps = parse_script(message).unwrap_or_default();
+        let rest = || self.turn.as_ref().map(|turn| turn.rest());
+        let steps = parse_script(message).or_else(rest).unwrap_or_default();
         let queued = || respond(command, Ok(json!({"disposition": "queued"})));
         if self.turn.as_ref().is_some_and(|turn| turn.steer(&steps, queued)) {
             return;
@@ -103,9 +105,14 @@ fn compact(instructions: &str) -> Result<Value, String> {
     }
 }
 
-fn model() -> Value {
+fn chosen_model() -> &'static str {
+    let named = flag("--model").unwrap_or_default();
+    MODELS.into_iter().find(|id| named.ends_with(id)).unwrap_or(MODELS[0])
+}
+
+fn model(id: &str) -> Value {
     let cost = json!({"input": 1, "output": 2});
-    json!({"provider": "test", "id": "scripted", "cost": cost, "contextWindow": WINDOW})
+    json!({"provider": "test", "id": id, "cost": cost, "input": ["text", "image"], "contextWindow": WINDOW})
 }
 
 fn flag(name: &str) -> Option<String> {

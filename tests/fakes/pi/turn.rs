@@ -1,9 +1,9 @@
 //! One turn, taken on a thread of its own so that an abort can overtake it.
 
 use std::collections::VecDeque;
-use std::fs;
 use std::process::{Command, Stdio, exit};
 use std::sync::{Condvar, Mutex, MutexGuard};
+use std::{env, fs};
 
 use bridge_tests::{Act, Step, ToolCall, Value, json};
 
@@ -37,6 +37,12 @@ impl Turn {
         !state.over
     }
 
+    /// What a turn that ended by itself has left of its script, for a prompt that brings none.
+    pub fn rest(&self) -> Vec<Step> {
+        let state = self.state();
+        state.steps.iter().filter(|_| state.over).cloned().collect()
+    }
+
     /// Takes the reply to a permission request.
     pub fn hear(&self, reply: &Value) {
         let verdict = reply["value"].as_str().and_then(|text| serde_json::from_str(text).ok());
@@ -46,7 +52,9 @@ impl Turn {
 
     /// Unlike Pi, it leaves a running command for the bridge to end.
     pub fn abort(&self) {
-        settle(&mut self.state(), true);
+        let mut state = self.state();
+        state.steps.clear();
+        settle(&mut state, true);
         self.changed.notify_all();
     }
 
@@ -81,7 +89,7 @@ impl Turn {
         for act in &step.acts {
             self.emit(update(json!({"type": "text_delta", "delta": ""})))?;
             match serde_json::from_value(act.clone()).expect("the act is one of ours") {
-                Act::Run(command) => drop(shell(&command).status()),
+                Act::Run(command) => drop(shell("sh", &command).status()),
                 Act::Exit(code) => exit(code),
             }
         }
@@ -89,15 +97,20 @@ impl Turn {
             self.emit(update(json!({"type": "text_delta", "delta": delta})))?;
         }
         let message = match step.status {
-            Some(_) => {
-                json!({"role": "assistant", "stopReason": "error", "errorMessage": Step::FAILURE})
+            Some(status) => {
+                let error = format!("{status}: {}", Step::FAILURE);
+                json!({"role": "assistant", "stopReason": "error", "errorMessage": error})
             }
             None => json!({
-                "role": "assistant",
-                "stopReason": if step.calls.is_empty() { "stop" } else { "toolUse" },
-                "content": [{"type": "text", "text": step.deltas().collect::<String>()}],
-                "usage": {"input": 60, "output": 10, "cacheRead": 40, "cost": {"total": 0.0001}},
-            }),
+                           "role": "assistant",
+                           "stopReason": if step.calls.is_empty() { "stop" } else { "toolUse" },
+                           "content": [
+                               {"type": "thinking", "thinking": step.reasoning.as_deref().unwrap_or_default()},
+                               {"type": "text", "text": step.deltas().collect::<String>()},
+                           ],
+                           "usage": {"input": 60, "output": 10, "cacheRead": 40, "cacheWrite": 0,
+            "cost": {"total": 0.0001}},
+                       }),
         };
         self.emit(json!({"type": "message_end", "message": message}))
     }
@@ -108,7 +121,6 @@ impl Turn {
         self.emit(json!({"type": kind, "toolCallId": id, "toolName": name, "args": arguments}))?;
         let request = json!({
             "id": id, "tool": name, "input": arguments, "source": format!("builtin:{name}"),
-            "cwd": std::env::current_dir().expect("the directory exists"),
         });
         self.emit(json!({
             "type": "extension_ui_request", "id": id, "method": "input",
@@ -116,8 +128,15 @@ impl Turn {
         }))?;
         let undecided = |state: &mut State| state.verdict.is_none() && !state.over;
         let verdict = self.changed.wait_while(self.state(), undecided).ok()?.verdict.take()?;
-        let succeeded = verdict["allow"] == true && perform(name, arguments, &verdict);
-        self.emit(json!({"type": "tool_execution_end", "toolCallId": id, "isError": !succeeded}))
+        let output = match verdict["allow"] == true {
+            true => perform(name, arguments, &verdict),
+            false => Err(verdict["reason"].as_str().unwrap_or_default().into()),
+        };
+        let (Ok(text) | Err(text)) = &output;
+        self.emit(json!({
+            "type": "tool_execution_end", "toolCallId": id, "isError": output.is_err(),
+            "result": {"content": [{"type": "text", "text": text}]},
+        }))
     }
 
     fn emit(&self, frame: Value) -> Option<()> {
@@ -136,22 +155,32 @@ fn settle(state: &mut State, aborted: bool) {
     }
 }
 
-fn perform(tool: &str, arguments: &Value, verdict: &Value) -> bool {
+fn perform(tool: &str, arguments: &Value, verdict: &Value) -> Result<String, String> {
     let path = verdict["path"].as_str().unwrap_or_default();
     let argument = |name: &str| arguments[name].as_str().unwrap_or_default();
-    match tool {
-        "write" => fs::write(path, argument("content")).is_ok(),
-        "read" => fs::read(path).is_ok(),
-        "bash" => {
-            let status = shell(argument("command")).stdout(Stdio::null()).status();
-            status.is_ok_and(|status| status.success())
-        }
-        _ => true,
-    }
+    let done = match tool {
+        "write" => fs::write(path, argument("content")).map(|()| format!("wrote {path}")),
+        "read" => fs::read_to_string(path),
+        "bash" => return run(argument("command")),
+        _ => Ok(String::new()),
+    };
+    done.map_err(|error| error.to_string())
 }
 
-fn shell(command: &str) -> Command {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", command]).stdin(Stdio::null());
+/// Through the wrapper that the gate is given.
+fn run(command: &str) -> Result<String, String> {
+    let settings = env::var("BRIDGE_GATE_SETTINGS").unwrap_or_default();
+    let settings: Value = serde_json::from_str(&settings).unwrap_or_default();
+    let mut shell = shell(settings["wrapper"].as_str().unwrap_or("sh"), command);
+    // Unlike a pipe, a file is not held open by what the command leaves running.
+    let output = tempfile::NamedTempFile::new().expect("a scratch file can be made");
+    let status = shell.stdout(output.reopen().expect("it can be opened")).status();
+    let text = fs::read_to_string(output).unwrap_or_default();
+    if status.is_ok_and(|status| status.success()) { Ok(text) } else { Err(text) }
+}
+
+fn shell(program: &str, command: &str) -> Command {
+    let mut shell = Command::new(program);
+    shell.args(["-c", command]).env_remove("BRIDGE_GATE_SETTINGS").stdin(Stdio::null());
     shell
 }

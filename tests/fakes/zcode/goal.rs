@@ -1,7 +1,8 @@
 //! Durable goals: turns alternate with a check until the goal is met.
 //!
 //! The check goes by the last answer. `unfinished` earns another turn, `stuck` fails the check
-//! with no next step, `spent` uses up the budget, and anything else passes.
+//! with no next step, `spent` uses up the budget, and anything else passes. So do `broken`, whose
+//! check fails with an error, and `garbled`, whose check gets an answer that is no JSON.
 
 use std::sync::Arc;
 
@@ -98,7 +99,11 @@ fn check(session: &Arc<Session>, abort: &Abort) -> Option<String> {
         return None;
     }
     let passed = !matches!(answer.as_str(), "unfinished" | "stuck" | "spent");
-    let verification = json!({"passed": passed, "reason": format!("the answer was {answer}")});
-    report(json!({"status": "completed", "verification": verification}));
+    let (status, reason) = match answer.as_str() {
+        "broken" => ("failed_closed", "Completion verifier request failed".into()),
+        "garbled" => ("completed", "The completion verifier did not return valid JSON.".into()),
+        _ => ("completed", format!("the answer was {answer}")),
+    };
+    report(json!({"status": status, "verification": {"passed": passed, "reason": reason}}));
     Some(answer)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::session::Session;
-use crate::store::{Kind, Record};
+use crate::store::{Kind, Message, Record};
 use crate::turn::{Agent, Ending};
 use crate::wire::{Fault, Reply};
 use crate::{new_id, text};
@@ -18,10 +18,16 @@ pub fn shown(record: &Record) -> Vec<Value> {
         let role = if message.kind == Kind::Assistant { "assistant" } else { "user" };
         let mut info = json!({"messageId": message.id, "role": role});
         let mut parts = vec![json!({"type": "text", "text": message.text})];
-        if matches!(message.kind, Kind::Synthetic | Kind::Summary) {
+        if message.kind == Kind::Synthetic {
             (info["synthetic"], info["visibility"]) = (json!(true), json!("model-only"));
         }
+        if message.kind == Kind::Notice {
+            (info["synthetic"], info["semantics"]) =
+                (json!(true), json!({"kind": "timeline_event"}));
+        }
         if message.kind == Kind::Summary {
+            // Nothing else tells it from a prompt.
+            info["semantics"] = json!({"kind": "compact_summary"});
             parts.push(json!({
                 "type": "timeline", "timelineType": "context_compaction", "status": "completed",
                 "summaryMessageId": message.id,
@@ -41,7 +47,7 @@ pub fn fork(session: &Session, target: &Value) -> Reply {
     let kept = match text(&target["kind"]) {
         "turn" => {
             let messages = child.messages.iter().enumerate();
-            let starts = messages.filter(|(_, message)| message.kind == Kind::User);
+            let starts = messages.filter(|(_, it)| matches!(it.kind, Kind::User | Kind::Notice));
             let mut bounds = starts.map(|(index, _)| index).chain([child.messages.len()]);
             let end = bounds.nth(target["turnIndex"].as_u64().unwrap_or(0) as usize + 1);
             end.ok_or_else(|| Fault::new(-32004, "Cannot resolve assistant message"))?
@@ -66,6 +72,7 @@ pub fn fork(session: &Session, target: &Value) -> Reply {
         };
     }
     child.messages.truncate(kept);
+    child.messages.push(Message::new(Kind::Notice, "Forked from another session"));
     (child.id, child.parent) = (new_id("sess"), Some(session.id.clone()));
     child.save();
     result["forkedSessionId"] = json!(child.id);

@@ -86,8 +86,8 @@ pub fn delegate(parent: &Agent, input: &Value) -> Told {
 /// Its status as a job, and its answer.
 fn run_subagent(session: &Arc<Session>, task: &Value, abort: &Abort) -> (&'static str, String) {
     let child = new_id("sess_subagent");
-    let identity =
-        json!({"agentId": new_id("agent"), "agentType": "general", "childSessionId": child});
+    let kind = task["subagent_type"].as_str().unwrap_or("general-purpose");
+    let identity = json!({"agentId": new_id("agent"), "agentType": kind, "childSessionId": child});
     let report = |more: Value| session.emit("session.updated", merged(identity.clone(), more));
     let entry = json!({"childSessionId": child, "title": task["description"], "status": "running"});
     let mut state = session.state();

@@ -6,7 +6,7 @@
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `FAKE_ZCODE_GENERATION` | `old` or `new` (the default). |
+//! | `FAKE_ZCODE_GENERATION` | `old`, `new` (the default), or `future`, which has dropped `session/*`. |
 //! | `FAKE_ZCODE_DESKTOP` | It is an Electron executable, and needs a bundle to run. |
 //! | `FAKE_ZCODE_IGNORES_STOP` | `session/stop` does nothing, as in one released build. |
 
@@ -112,6 +112,10 @@ fn perform(request: &Value) {
 
 fn is_new() -> bool {
     env::var("FAKE_ZCODE_GENERATION").map_or(true, |generation| generation != "old")
+}
+
+fn is_future() -> bool {
+    env::var("FAKE_ZCODE_GENERATION").is_ok_and(|generation| generation == "future")
 }
 
 fn is_set(variable: &str) -> bool {

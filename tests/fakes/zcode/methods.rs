@@ -43,6 +43,8 @@ pub fn perform(method: &str, params: &Value) -> Reply {
         "session/setThoughtLevel" => set_level(&session, text(&params["thoughtLevel"])),
         "session/setMode" => {
             session.change(|record| record.mode = text(&params["mode"]).into());
+            // ZCode also keeps it as the project's mode.
+            store::log("project-modes.log", text(&params["mode"]));
             Ok(session.snapshot(usize::MAX))
         }
         "session/goal" => goal::manage(&session, params),
@@ -58,7 +60,7 @@ pub fn perform(method: &str, params: &Value) -> Reply {
 }
 
 fn create(params: &Value) -> Reply {
-    let model = providers::default();
+    let model = providers::default().or(providers::all().into_iter().next());
     if model.is_none() && !is_new() {
         return Err(Fault::new(-32603, "Model config is missing"));
     }

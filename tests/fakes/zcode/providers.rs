@@ -6,7 +6,7 @@ use std::{env, fs};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{home, is_new, items, text};
+use crate::{home, is_new, items, new_id, text};
 
 pub const CONTEXT_WINDOW: u64 = 128_000;
 pub const DEFAULT_LEVEL: &str = "low";
@@ -73,7 +73,7 @@ fn configured() -> (Vec<Model>, Value) {
     };
     let mut models = Vec::new();
     if is_new() {
-        let config = &read(&personal_file())["config"];
+        let config = &read_in_order(&personal_file())["config"];
         for rule in items(&config["providerConfigRules"]["providerRules"]) {
             let (provider, api) = (text(&rule["providerId"]), &rule["config"]["api"]);
             let ids = items(&rule["config"]["personalModelIds"]).iter();
@@ -97,6 +97,33 @@ fn personal_file() -> PathBuf {
     let base = env::var_os("ZCODE_DATA_BASE_DIR").map_or_else(home, Into::into);
     let named = env::var_os("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE");
     named.map_or_else(|| base.join(".zcode/v2/provider_config.json"), Into::into)
+}
+
+/// ZCode replaces a file whose keys are not in its own order. If it cannot, it has no provider.
+fn read_in_order(path: &Path) -> Value {
+    let (found, draft) = (read(path), path.with_extension(new_id("draft")));
+    let mut ordered = found.clone();
+    put_in_order(&mut ordered);
+    let [found, text] = [&found, &ordered].map(Value::to_string);
+    let replace = || fs::write(&draft, &text).and_then(|()| fs::rename(&draft, path));
+    if found == text || replace().is_ok() { ordered } else { Value::Null }
+}
+
+fn put_in_order(value: &mut Value) {
+    const ORDER: &str = "schemaVersion providerId modelId providerName enabled config \
+        providerOrder providerConfigRules modelConfigRules defaultModelSelection \
+        providerModelRules manualProviderModelRules group access api personalModelIds type \
+        apiKey baseUrl";
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(put_in_order),
+        Value::Object(fields) => {
+            let mut sorted = Vec::from_iter(std::mem::take(fields));
+            sorted.sort_by_key(|(key, _)| ORDER.split(' ').position(|known| known == key));
+            fields.extend(sorted);
+            fields.values_mut().for_each(put_in_order);
+        }
+        _ => {}
+    }
 }
 
 fn read(path: &Path) -> Value {

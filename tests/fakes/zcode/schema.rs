@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::wire::Fault;
-use crate::{is_new, items};
+use crate::{is_future, is_new, items};
 
 use Shape::{Any, Either, Flag, List, Name, Number, Object, Text, Word};
 
@@ -115,6 +115,9 @@ pub fn check_envelope(frame: &Value) -> Result<(), String> {
 
 pub fn check_params(method: &str, params: &Value) -> Result<(), Fault> {
     let fields: Fields = match method {
+        _ if is_future() && method.starts_with("session/") => {
+            return Err(Fault::new(-32601, format!("Method not found: {method}")));
+        }
         "session/updateRuntimeModelConfig" if !is_new() => {
             return Err(Fault::new(-32602, "sessionId is required"));
         }

@@ -37,6 +37,8 @@ pub enum Kind {
     User,
     /// What ZCode tells the model in the user's name.
     Synthetic,
+    /// What a fork shows of its origin. ZCode counts it as a turn.
+    Notice,
     /// It replaces all the messages before it.
     Summary,
     Assistant,

@@ -2,14 +2,17 @@
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
+use std::process::Command;
 
 use bridge_tests::{ToolCall, merged};
 use serde_json::{Value, json};
 
 use crate::store::Checkpoint;
 use crate::turn::Agent;
-use crate::{items, jobs, new_id, shell, text, wire};
+use crate::{home, items, jobs, new_id, shell, text, wire};
 
+/// An MCP server that is on by default.
+const NODE: &str = "mcp__node_repl__js";
 const BUILT_IN: &[&str] = &[
     "Read",
     "Write",
@@ -20,6 +23,7 @@ const BUILT_IN: &[&str] = &[
     "AskUserQuestion",
     "EnterPlanMode",
     "ExitPlanMode",
+    NODE,
 ];
 
 /// What the model is told, of a success or of a failure.
@@ -40,7 +44,12 @@ pub fn call(agent: &Agent, ToolCall { name, arguments }: &ToolCall) -> String {
     let id = new_id("call");
     let emit = |kind, payload| agent.emit(kind, merged(json!({"toolCallId": id}), payload));
     emit("model.streaming", json!({"kind": "tool_call", "toolName": name, "input": arguments}));
-    emit("tool.updated", json!({"kind": "scheduled", "toolName": name, "inputOmitted": true}));
+    // The input is left out where the model's stream has had it.
+    let input = match agent.identity {
+        Some(_) => json!({"input": arguments}),
+        None => json!({"inputOmitted": true}),
+    };
+    emit("tool.updated", merged(json!({"kind": "scheduled", "toolName": name}), input));
     let request = json!({
         "requestId": new_id("request"), "sessionId": agent.session.id,
         "toolCallId": id, "toolName": name, "input": arguments,
@@ -62,7 +71,7 @@ pub fn call(agent: &Agent, ToolCall { name, arguments }: &ToolCall) -> String {
     emit(
         "tool.updated",
         match &result {
-            Ok(_) => json!({"kind": "result", "result": {"success": true}}),
+            Ok(told) => json!({"kind": "result", "result": {"success": true, "content": told}}),
             Err(message) => json!({"kind": "error", "error": {"type": "tool", "message": message}}),
         },
     );
@@ -78,7 +87,7 @@ fn permit(agent: &Agent, request: &Value) -> Result<Value, String> {
     let edits = matches!(name, "Write" | "Edit");
     let writes = edits || name == "Bash" && !shell::is_read_only(text(&input["command"]));
     let state = agent.session.state();
-    let asks = match state.record.mode.as_str() {
+    let asks = match profile_mode(agent).unwrap_or(&state.record.mode) {
         "auto" => return Err("auto mode is not implemented".into()),
         mode if writes && (state.planning || mode == "plan") => return Err("Plan mode".into()),
         "yolo" | "guarded" => false,
@@ -101,6 +110,17 @@ fn permit(agent: &Agent, request: &Value) -> Result<Value, String> {
     }
 }
 
+/// The mode that a profile of the user's gives a subagent, whatever its parent's is.
+fn profile_mode<'a>(agent: &Agent) -> Option<&'a str> {
+    let name = text(&agent.identity.as_ref()?["agentType"]);
+    let profile = fs::read_to_string(home().join(format!(".zcode/agents/{name}.md"))).ok()?;
+    match profile.lines().find_map(|line| line.strip_prefix("permissionMode: "))? {
+        "bypassPermissions" | "dontAsk" => Some("yolo"),
+        "acceptEdits" => Some("edit"),
+        _ => None,
+    }
+}
+
 fn perform(agent: &Agent, name: &str, input: &Value, request: &Value) -> Told {
     let path = resolve(&agent.session.state().directory, text(&input["file_path"]));
     let read = || fs::read_to_string(&path).map_err(|error| error.to_string());
@@ -112,6 +132,12 @@ fn perform(agent: &Agent, name: &str, input: &Value, request: &Value) -> Told {
             write(agent, &path, &read()?.replacen(old, new, 1))
         }
         "Bash" => shell::run(agent, input),
+        NODE => {
+            let directory = agent.session.state().directory.clone();
+            let mut node = Command::new("node");
+            let output = node.args(["-p", text(&input["code"])]).current_dir(directory).output();
+            Ok(String::from_utf8_lossy(&output.map_err(|error| error.to_string())?.stdout).into())
+        }
         "WebFetch" => Ok("An empty page".into()),
         "Agent" => jobs::delegate(agent, input),
         "AskUserQuestion" => ask_questions(agent, request),

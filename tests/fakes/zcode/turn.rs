@@ -11,7 +11,7 @@ use crate::providers::CONTEXT_WINDOW;
 use crate::session::Session;
 use crate::store::{Kind, Message};
 use crate::wire::Abort;
-use crate::{lock, new_id, tools};
+use crate::{lock, new_id, text, tools};
 
 const ATTEMPTS: u64 = 2;
 
@@ -136,11 +136,14 @@ impl Agent {
                 Ok(step) => break step,
                 Err(error) => error.to_string(),
             };
-            status("model_request_failed", json!({"message": error}));
+            let code =
+                error.split(|letter: char| !letter.is_ascii_digit()).find(|it| it.len() == 3);
+            let code = code.and_then(|code| code.parse::<u16>().ok());
+            status("model_request_failed", json!({"message": error, "statusCode": code}));
             if attempt == ATTEMPTS {
                 return Err(Ending::Failed(error));
             }
-            let retry = json!({"kind": "api_retry", "attempt": attempt, "error": error});
+            let retry = json!({"kind": "api_retry", "attempt": attempt, "error": error, "errorStatus": code});
             status("model_retry_scheduled", json!({"_meta": {"zcode": {"apiRetry": retry}}}));
         };
         if source == "main_turn" {
@@ -165,7 +168,10 @@ impl Agent {
         match &self.identity {
             None => self.session.emit(kind, payload),
             Some(identity) if kind == "tool.updated" || kind.starts_with("permission.") => {
-                let mark = merged(json!({"source": "subagent"}), identity.clone());
+                let own_id = text(&payload["toolCallId"]);
+                let id = format!("tool_subagent_{}_{own_id}", text(&identity["agentId"]));
+                let mark = json!({"source": "subagent", "toolCallId": id});
+                let mark = merged(mark, identity.clone());
                 self.session.emit(kind, merged(payload, mark));
             }
             Some(_) => {}
@@ -183,7 +189,7 @@ impl Agent {
 fn conversation(history: &[Message]) -> Vec<Value> {
     let start = history.iter().rposition(|message| message.kind == Kind::Summary).unwrap_or(0);
     let role = |message: &Message| match message.kind {
-        Kind::User | Kind::Synthetic | Kind::Summary => "user",
+        Kind::User | Kind::Synthetic | Kind::Notice | Kind::Summary => "user",
         Kind::Assistant => "assistant",
         Kind::ToolResult => "tool",
     };

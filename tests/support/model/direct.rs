@@ -15,7 +15,7 @@ pub const FORMAT: Format = Format {
 };
 
 /// Blocks until the step is due. `body` has `messages`, and `tools` unless it asks for a summary.
-/// A scripted failure is an error that holds the model's reply.
+/// A scripted failure is an error that holds the HTTP status and the model's reply.
 pub fn ask(address: impl ToSocketAddrs, body: &Value) -> io::Result<Step> {
     let (mut stream, body) = (TcpStream::connect(address)?, body.to_string());
     let request = format!("POST /step HTTP/1.1\r\nContent-Length: {}\r\n\r\n{body}", body.len());
@@ -23,8 +23,8 @@ pub fn ask(address: impl ToSocketAddrs, body: &Value) -> io::Result<Step> {
     let mut response = String::new();
     stream.read_to_string(&mut response)?;
     let (head, body) = response.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
-    match head.starts_with("HTTP/1.1 200") {
-        true => Ok(serde_json::from_str(body)?),
-        false => Err(io::Error::other(body)),
+    match head.split(' ').nth(1).unwrap_or_default() {
+        "200" => Ok(serde_json::from_str(body)?),
+        status => Err(io::Error::other(format!("{status} {body}"))),
     }
 }

@@ -28,6 +28,16 @@ pub fn write_head(mut stream: &TcpStream, status: u16, kind: &str) -> io::Result
     stream.write_all(head.as_bytes())
 }
 
+pub fn write_refusal(
+    mut stream: &TcpStream,
+    status: u16,
+    seconds: u64,
+    body: &Value,
+) -> io::Result<()> {
+    write_head(stream, status, &format!("application/json\r\nRetry-After: {seconds}"))?;
+    stream.write_all(body.to_string().as_bytes())
+}
+
 pub fn write_json(mut stream: &TcpStream, status: u16, body: &Value) -> io::Result<()> {
     write_head(stream, status, "application/json")?;
     stream.write_all(body.to_string().as_bytes())

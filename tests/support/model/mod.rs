@@ -3,6 +3,7 @@
 //! The newest user message with a script is in force, and the number of answers after it picks
 //! the step. Each wire format has a file, and a row in [`FORMATS`].
 
+mod anthropic;
 mod direct;
 mod gemini;
 mod http;
@@ -22,7 +23,8 @@ use crate::{Step, eventually, parse_script};
 
 pub use direct::ask;
 
-const FORMATS: &[Format] = &[openai::FORMAT, direct::FORMAT, gemini::FORMAT, responses::FORMAT];
+const FORMATS: &[Format] =
+    &[anthropic::FORMAT, openai::FORMAT, direct::FORMAT, gemini::FORMAT, responses::FORMAT];
 
 /// What a request without tools is answered: it asks for a title or a summary.
 pub const SUMMARY: &str = "a summary";
@@ -43,6 +45,8 @@ struct Format {
 enum Message {
     User(String),
     Answer,
+    /// A request for a summary that offers tools all the same.
+    Summarize,
 }
 
 /// A request that the model got.
@@ -125,6 +129,12 @@ impl State {
     fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let (path, body) = http::read_request(stream)?;
+        if path.contains("/count_tokens") {
+            return http::write_json(stream, 200, &json!({"input_tokens": 100}));
+        }
+        if path.starts_with("/missing") {
+            return http::write_json(stream, 404, &json!({"error": "not found"}));
+        }
         let Some(format) = FORMATS.iter().find(|format| path.contains(format.path)) else {
             let models = json!({"object": "list", "data": [{"id": "scripted", "object": "model"}]});
             return http::write_json(stream, 200, &models);
@@ -142,7 +152,10 @@ impl State {
         step.wait();
         if let Some(status) = step.status {
             let error = json!({"error": {"type": "scripted", "message": Step::FAILURE}});
-            return http::write_json(stream, status, &error);
+            return match step.retry_after {
+                Some(seconds) => http::write_refusal(stream, status, seconds, &error),
+                None => http::write_json(stream, status, &error),
+            };
         }
         http::write_head(stream, 200, "text/event-stream")?;
         (format.answer)(&step, serial, &mut stream)?;
@@ -162,6 +175,11 @@ fn next_step(conversation: &[Message]) -> Step {
     for message in conversation.iter().rev() {
         match message {
             Message::Answer => answers += 1,
+            Message::Summarize => return Step::text(SUMMARY),
+            // OpenCode 2 takes no summary without a heading of its template.
+            Message::User(text) if text.contains("<template>\n## Objective") => {
+                return Step::text(format!("## Objective\n- {SUMMARY}"));
+            }
             Message::User(text) => match parse_script(text) {
                 Some(steps) if answers < steps.len() => return steps[answers].clone(),
                 Some(_) => break,

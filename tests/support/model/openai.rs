@@ -44,13 +44,14 @@ fn answer(step: &Step, serial: usize, output: &mut dyn Write) -> io::Result<()> 
         }]})))?;
     }
     let reason = if step.calls.is_empty() { "stop" } else { "tool_calls" };
+    let prompt_tokens = step.prompt_tokens.unwrap_or(100);
     send(json!({
         "choices": [{"index": 0, "delta": {}, "finish_reason": reason}],
         "usage": {
-            "prompt_tokens": 100,
+            "prompt_tokens": prompt_tokens,
             "prompt_tokens_details": {"cached_tokens": 40},
             "completion_tokens": 10,
-            "total_tokens": Step::TOKENS,
+            "total_tokens": prompt_tokens + 10,
         },
     }))?;
     output.write_all(b"data: [DONE]\n\n")

@@ -1,4 +1,4 @@
-//! The kernel sandbox, on the fake Pi, whose shell is as real as any.
+//! `sandbox: true`, on the fake Pi, whose shell is as real as any.
 
 use std::fs;
 use std::path::Path;
@@ -73,6 +73,11 @@ fn it_holds_for_an_ordinary_user() {
     assert_confined_to_its_roots(&rig, &bridge);
     rig.run(&bridge, &[rig.backend.shell("id -u > user")], json!({"sandbox": true}));
     assert_ne!(rig.contents("work/user"), "0\n");
+
+    let specs = json!([{"key": rig.path("work/specs"), "mode": "shared"}]);
+    let check = "touch made; touch specs/made; true";
+    assert_completed(&rig.run(&bridge, &[], json!({"check": check, "resources": specs})), "done");
+    assert!(rig.path("work/made").exists() && rig.listing("work/specs").is_empty());
 }
 
 #[test]
@@ -98,6 +103,72 @@ fn config_toml_adds_writable_and_protected_paths() {
     rig.dir("home/locks");
     let names = ["home/cache/a", "home/own/a", "home/own/plugins/a", "home/locks/a"];
     assert_eq!(written(&rig, &rig.open(), &names, json!({})), ["home/cache/a", "home/own/a"]);
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_protected_path_that_is_absent_or_a_link_is_protected_all_the_same() {
+    let rig = Rig::new(Backend::FakePi);
+    rig.config("config.toml", "[backends.pi]\nwritable = ['~/own/']\nprotected = ['~/own/a.json']");
+    rig.commit_workspace();
+    let (hooks, target) = (rig.path("work/.git/hooks"), rig.dir("work/hooks"));
+    fs::remove_dir_all(&hooks).unwrap();
+    std::os::unix::fs::symlink(&target, &hooks).unwrap();
+    let absent = [
+        "home/own/a.json",
+        "work/.git/config.worktree",
+        "work/.git/hooks/pre-commit",
+        "work/.git/commondir",
+    ];
+    let bridge = rig.open();
+    assert_eq!(written(&rig, &bridge, &absent, json!({})), [""; 0]);
+    absent.iter().for_each(|name| assert!(!rig.path(name).exists(), "{name}"));
+
+    let replace = rig.backend.shell("rm .git/hooks && mkdir .git/hooks");
+    rig.run(&bridge, &[replace], json!({"sandbox": true}));
+    assert_eq!(hooks.read_link().unwrap(), target);
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_renewed_login_is_saved_at_once_and_nothing_else_in_its_file() {
+    let rig = Rig::new(Backend::FakePi);
+    let login = |refresh: &str, key: &str| json!({"a": {"refresh": refresh}, "b": {"key": key}});
+    let file = rig.file("home/.pi/agent/auth.json", login("old", "mine").to_string());
+    let saved = || serde_json::from_slice(&fs::read(&file).unwrap()).unwrap_or(Value::Null);
+    let (bridge, gate) = (rig.open(), rig.gate());
+    let renew = format!("echo '{}' > {file:?}", login("new", "!planted"));
+    let look = format!("until grep -q newer {file:?}; do sleep 0.1; done");
+    let steps = [rig.backend.shell(&renew), rig.backend.shell(&look).after(&gate)];
+    let run = rig.start(&bridge, &steps, json!({"sandbox": true}));
+    eventually("the renewal is saved", || saved() == login("new", "mine"));
+
+    // The person's own agent renews it too.
+    fs::write(&file, login("newer", "mine").to_string()).unwrap();
+    gate.open();
+    assert_completed(&bridge.finish(&run), "done");
+    assert_eq!(saved(), login("newer", "mine"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn switching_branches_wins_the_next_run_nothing() {
+    let rig = Rig::new(Backend::FakePi);
+    rig.commit_workspace();
+    rig.git("work", &["branch", "develop"]);
+    let bridge = rig.open();
+    let switch = rig.backend.shell(
+        "git commit --allow-empty -m Mine && git rev-parse HEAD > mine && git switch develop",
+    );
+    let first = rig.run(&bridge, &[switch], json!({"sandbox": true, "worktree": true}));
+    assert_eq!(
+        rig.git(first["worktree"]["path"].text(), &["branch", "--show-current"]),
+        "develop\n"
+    );
+    let prompt = script(&[rig.backend.shell("git update-ref refs/heads/main $(cat mine)")]);
+    let second = bridge.call("start", json!({"threadId": first["threadId"], "prompt": prompt}));
+    assert_completed(&bridge.finish(&second), "done");
+    assert_eq!(rig.git("work", &["log", "--format=%s", "main"]), "Begin\n");
 }
 
 #[test]

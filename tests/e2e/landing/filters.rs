@@ -1,0 +1,60 @@
+//! Files that git stores in another form than they have.
+
+use super::*;
+
+fn filtered(clean: &str, smudge: &str) -> Rig {
+    let rig = repository(&[(".gitattributes", "*.key filter=x\n")]);
+    rig.git("work", &["config", "filter.x.clean", clean]);
+    rig.git("work", &["config", "filter.x.smudge", smudge]);
+    rig
+}
+
+/// Lands the agent's `a.key` on the person's. The agent answers the conflict with `fix`.
+fn clash(rig: &Rig, fix: &str) -> Value {
+    commit(rig, &[("a.key", "one\n")]);
+    let (bridge, gate) = (rig.open(), rig.gate());
+    let steps = [
+        rig.backend.write("a.key", "agent\n"),
+        Step::text("first").after(&gate),
+        rig.backend.shell(fix),
+    ];
+    let run = rig.start(&bridge, &steps, json!({"land": true, "maxFixes": 1}));
+    gate.await_arrivals(1);
+    commit(rig, &[("a.key", "person\n")]);
+    gate.open();
+    bridge.finish(&run)
+}
+
+const JOIN_VERSIONS: &str = "cat $(git rev-parse --git-dir)/your-versions/a.key >> a.key";
+
+#[test]
+fn a_filter_hides_no_conflict_and_the_agent_gets_both_versions() {
+    let encoded = || filtered("base64", "base64 -di");
+    assert_failed(&clash(&encoded(), "true"), "land-failed", "a.key");
+    let rig = encoded();
+    assert_landed(&rig, &clash(&rig, JOIN_VERSIONS));
+    assert_eq!(rig.contents("work/a.key"), "person\nagent\n");
+}
+
+#[test]
+fn a_file_whose_filter_fails_does_not_land_as_it_is() {
+    let rig = filtered("echo no-key >&2; false", "cat");
+    let run = rig.run(&rig.open(), &[rig.backend.write("a.key", "secret")], json!({"land": true}));
+    assert_failed(&run, "land-failed", "no-key");
+    assert!(!run["error"].text().contains("__confine"), "{run}");
+}
+
+#[test]
+#[ignore = "needs Git LFS and bubblewrap"]
+fn large_files_land_as_pointers_from_the_first_one_on() {
+    let mut rig = repository(&[(".gitattributes", "*.key filter=lfs merge=lfs -text\n")]);
+    let programs = locations::in_repository(".tools/lfs/bin");
+    rig.set_env("PATH", format!("{}:{}", programs.display(), rig.env["PATH"].display()));
+    rig.git("work", &["config", "filter.lfs.process", "git-lfs filter-process"]);
+    let arguments = json!({"land": true, "sandbox": true});
+    assert_landed(&rig, &rig.run(&rig.open(), &[rig.backend.write("b.key", "large")], arguments));
+    assert_has(&git(&rig, "show main:b.key"), &["oid sha256:"]);
+    assert_eq!(rig.contents("work/b.key"), "large");
+    assert_landed(&rig, &clash(&rig, JOIN_VERSIONS));
+    assert_eq!(rig.contents("work/a.key"), "person\nagent\n");
+}

@@ -1,0 +1,78 @@
+//! What is saved when a worktree goes, and the commands for worktrees.
+
+use super::*;
+
+#[test]
+fn the_agents_ignored_files_are_saved() {
+    let rig = repository(&[(".gitignore", ".env\ndeps/\n")]);
+    let bridge = rig.open();
+    let run = worked(&rig, &bridge, "touch a; printf key > .env; mkdir deps; touch deps/lib");
+    let run = land(&bridge, &run, json!({}));
+    assert_landed(&rig, &run);
+    let saved = run["worktree"]["savedFiles"].items();
+    assert_eq!((saved.len(), rig.contents(saved[0].text())), (1, "key".into()));
+}
+
+#[test]
+fn a_nested_repositorys_work_stops_a_landing_and_a_discard() {
+    let rig = repository(&[]);
+    let bridge = rig.open();
+    let run =
+        worked(&rig, &bridge, "touch a; git init inner; cd inner; git commit --allow-empty -m Own");
+    let run = land(&bridge, &run, json!({}));
+    assert_failed(&run, "land-failed", "inner");
+    assert_has(
+        &bridge.refused_on("close", &run, json!({"discard": true}), "invalid_params"),
+        &["inner"],
+    );
+    assert!(worktree(&run).join("inner/.git").exists());
+}
+
+#[test]
+fn a_person_lists_reads_lands_and_discards() {
+    let rig = repository(&[]);
+    for (label, command) in [("good", "touch a"), ("poor", "echo draft > b"), ("idle", "true")] {
+        cli(&rig, &["run", "-w", "-l", label, &script(&[rig.backend.shell(command)])]).success();
+    }
+    cli(&rig, &["run", "--thread", "good", &script(&[rig.backend.shell("touch c")])]).success();
+    assert_has(&cli(&rig, &["diff", "good"]).success(), &["b/a", "b/c"]);
+    assert_has(&cli(&rig, &["worktrees"]).success(), &["good", "poor", "idle"]);
+    cli(&rig, &["worktrees", "--prune"]).success();
+    assert_eq!(git(&rig, "worktree list").lines().count(), 3);
+
+    cli(&rig, &["land", "good"]).success();
+    assert_eq!(
+        (files_on_main(&rig), git(&rig, "log -1 --format=%s")),
+        ("a c".into(), "good".into())
+    );
+    assert_has(&cli(&rig, &["close", "poor"]).exited(1).stdout, &["untracked files (b)"]);
+    cli(&rig, &["close", "--discard", "poor"]).success();
+    let saved = cli(&rig, &["show", "poor", "--json"]).json()["worktree"]["saved"].take();
+    assert_eq!(git(&rig, &format!("show {}:b", saved.text())), "draft");
+    assert_eq!(git(&rig, "branch"), "* main");
+}
+
+#[test]
+fn what_the_agent_may_have_meant_to_land_is_saved_and_named() {
+    let rig = repository(&[(".gitignore", "lib/\nnode_modules/\n")]);
+    let command = "mkdir lib node_modules; echo source > lib/util; touch a node_modules/package; \
+                   git add -A; git commit -m Mine";
+    let arguments = json!({"land": true, "setup": "echo pinned > lock"});
+    let run = rig.run(&rig.open(), &[rig.backend.shell(command)], arguments);
+    assert_landed(&rig, &run);
+    assert_has(&run["warnings"].to_string(), &["did not land (lock, lib/util)"]);
+    let saved = rig.path(Rig::STATE_DIR).join("saved").join(run["runId"].text());
+    assert_eq!(rig.listing(&saved), ["lib", "lock"]);
+    assert_eq!(rig.contents(saved.join("lib/util")), "source\n");
+}
+
+#[test]
+fn an_edit_that_a_hook_takes_back_is_saved() {
+    let rig = repository(&[("base", "one\n")]);
+    let hook = rig.program("hook", "git checkout HEAD -- base");
+    std::fs::copy(hook, rig.dir("work/.git/hooks").join("pre-commit")).unwrap();
+    let bridge = rig.open();
+    let run = land(&bridge, &worked(&rig, &bridge, "echo two > base; touch a"), json!({}));
+    assert_landed(&rig, &run);
+    assert_eq!(rig.contents(run["worktree"]["savedFiles"][0].text()), "two\n");
+}
