@@ -1,4 +1,4 @@
-# A tag such as v1.0.0 builds a binary for each system and attaches them to a draft release.
+# A tag such as v2.0.0 builds each system's packages and attaches them to a draft release.
 # Started by hand, it only builds them. The adapters are in dist/, so no WASM toolchain is needed.
 name: Release
 
@@ -23,43 +23,44 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          # A binary needs a glibc as new as its builder's, so these are the oldest runners.
-          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
-          - { runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu }
+          # Each builds for itself, as the adapters are compiled for the builder's processor.
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
           - { runner: macos-15, target: aarch64-apple-darwin }
           - { runner: macos-15-intel, target: x86_64-apple-darwin }
           - { runner: windows-2025, target: x86_64-pc-windows-msvc }
     env:
-      PACKAGE: coder-mcp-bridge-${{ matrix.target }}
+      RUSTUP_TOOLCHAIN: "1.95.0"
     steps:
       - name: Keep line ends as they are committed
         run: git config --global core.autocrlf false
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - name: Build
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
+      - run: dist/package
+      - name: Check that it runs on old distributions
+        if: runner.os == 'Linux'
+        run: ls target/packages/*manylinux_2_17_*.whl
+      - name: Run the demo from the wheel and from npm
         run: |
-          rustup toolchain install stable --profile minimal --no-self-update
-          cargo +stable install --locked --path . --root "$RUNNER_TEMP/installed"
-          mkdir "$PACKAGE"
-          cp "$RUNNER_TEMP"/installed/bin/coder-mcp-bridge* README.md LICENSE "$PACKAGE"
+          python -m pip install --no-index target/packages/*.whl
+          coder-mcp-bridge demo
+          npm install --offline --prefix "$RUNNER_TEMP/npm" ./target/packages/*.tgz
+          "$RUNNER_TEMP/npm/node_modules/.bin/coder-mcp-bridge" demo
       - name: Check that the tag is the binary's version
         if: github.ref_type == 'tag'
-        run: test "$("$PACKAGE/coder-mcp-bridge" --version)" = "coder-mcp-bridge ${GITHUB_REF_NAME#v}"
-      - name: Run the demo
-        run: '"$PACKAGE/coder-mcp-bridge" demo'
-      - name: Pack
-        run: |
-          mkdir archives
-          if [[ $RUNNER_OS == Windows ]]; then
-            7z a "archives/$PACKAGE.zip" "$PACKAGE"
-          else
-            tar -czf "archives/$PACKAGE.tar.gz" "$PACKAGE"
-          fi
+        run: test "$(coder-mcp-bridge --version)" = "coder-mcp-bridge ${GITHUB_REF_NAME#v}"
+      - name: Keep one copy of what every system makes
+        if: matrix.target != 'x86_64-unknown-linux-gnu'
+        run: rm target/packages/coder-mcp-bridge-[0-9]*.tgz target/packages/server.json
       - uses: actions/upload-artifact@v5
         with:
           name: ${{ matrix.target }}
-          path: archives/
+          path: target/packages/
           if-no-files-found: error
 
   release:
@@ -78,5 +79,5 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
         run: |
-          sha256sum coder-mcp-bridge-* > SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes coder-mcp-bridge-* SHA256SUMS
+          sha256sum coder?mcp?bridge-* > SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes ./*
