@@ -34,7 +34,8 @@ fn precompile(output: &Path) -> Result<String, Box<dyn Error>> {
     for (number, file) in files.iter().enumerate() {
         let (component, code) = (fs::read(file)?, output.join(format!("{number}.code")));
         fs::write(&code, engine.precompile_component(&component)?)?;
-        rows += &format!("(\"{:x}\", include_bytes!({code:?})),", Sha256::digest(&component));
+        let sha256 = Sha256::digest(&component);
+        rows += &format!("(\"{sha256:x}\", &Code(*include_bytes!({code:?}))),");
     }
     Ok(rows)
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod compiler;
 mod config;
+mod embedded;
 mod exchange;
 mod guest;
 mod memory;
@@ -21,9 +22,6 @@ use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 use wasmtime::component::{Component, HasSelf, Linker};
 
-/// From `build.rs`: the machine code of the bundled components, by their SHA-256.
-static PRECOMPILED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/precompiled.rs"));
-
 /// Machine code, linked and known to fit the WIT.
 #[derive(Clone)]
 pub struct Compiled(wit::bindings::AdapterPre<guest::State>);
@@ -40,7 +38,7 @@ pub enum LoadError {
 
 /// The only two sources of machine code.
 enum Code {
-    Embedded(&'static [u8]),
+    Embedded(&'static embedded::Code),
     Verified(Verified),
 }
 
@@ -55,7 +53,7 @@ pub async fn seems_cached(sha256: &str, cache: &Path) -> bool {
 
 /// `None` if it has to be compiled first.
 pub async fn load(sha256: &str, cache: &Path) -> Result<Option<Compiled>, LoadError> {
-    if let Some((_, code)) = PRECOMPILED.iter().find(|(known, _)| *known == sha256) {
+    if let Some(code) = embedded::find(sha256) {
         return link(Code::Embedded(code)).await.map(Some);
     }
     let entry = entry(sha256, cache)?;
@@ -106,21 +104,27 @@ fn engine() -> wasmtime::Result<Engine> {
     if let Some(engine) = ENGINE.get() {
         return Ok(engine.clone());
     }
-    let mut config = config::for_compiling();
-    let engine = Engine::new(config.memory_reservation_for_growth(memory::reserve_bytes()))?;
+    let engine = Engine::new(&config_for_running())?;
     Ok(ENGINE.get_or_init(|| engine).clone())
+}
+
+fn config_for_running() -> wasmtime::Config {
+    let mut config = config::for_compiling();
+    config.memory_reservation_for_growth(memory::reserve_bytes());
+    config
 }
 
 impl Code {
     #[allow(unsafe_code, reason = "wasmtime's own cache needs none, but runs damaged entries")]
     fn map_in(&self) -> wasmtime::Result<Component> {
-        let code = match self {
-            Self::Embedded(code) => code,
-            Self::Verified(verified) => verified.code(),
-        };
-        // SAFETY: the bytes are what `precompile_component` returned. They are part of this binary,
-        // or a private copy whose checksum holds, from a folder that only the user can write.
-        unsafe { Component::deserialize(&engine()?, code) }
+        match self {
+            Self::Embedded(code) => code.map_in(),
+            // SAFETY: the bytes are what `precompile_component` returned: a private copy whose
+            // checksum holds, from a folder that only the user can write.
+            Self::Verified(verified) => unsafe {
+                Component::deserialize(&engine()?, verified.code())
+            },
+        }
     }
 }
 
