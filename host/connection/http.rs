@@ -8,11 +8,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures::{FutureExt, StreamExt};
 use reqwest::{Client, Response};
-use tokio::sync::mpsc;
 
 use self::cutting::Cutter;
 use super::framing::Events;
-use super::pipes;
+use super::{Inputs, pipes};
 use crate::http::client;
 use crate::plugins::wit::{self, Product};
 
@@ -43,11 +42,7 @@ pub async fn exchange(request: wit::HttpRequest) -> Result<Product> {
     }))
 }
 
-pub async fn stream(
-    id: u64,
-    request: wit::HttpRequest,
-    inputs: mpsc::Sender<wit::Input>,
-) -> Result<Product> {
+pub async fn stream(id: u64, request: wit::HttpRequest, inputs: Inputs) -> Result<Product> {
     let response = send(request).await?;
     ensure!(response.status().is_success(), "the event stream was refused: {}", response.status());
     let (mut chunks, mut events) = (response.bytes_stream().fuse(), Events::default());

@@ -71,7 +71,8 @@ pub struct Disconnection {
 
 struct Connection {
     backend: Arc<Backend>,
-    calls: mpsc::Sender<Call>,
+    /// Boxed, as a channel sets room aside for dozens.
+    calls: mpsc::Sender<Box<Call>>,
     state: Mutex<State>,
     stop: CancellationToken,
     /// Set once every process is gone.
@@ -102,6 +103,10 @@ struct Call {
     reply: Reply,
 }
 
+/// The way to an adapter for all but commands.
+#[derive(Clone)]
+struct Inputs(mpsc::Sender<Box<wit::Input>>);
+
 struct Reply {
     answer: oneshot::Sender<Result<wit::Answer>>,
     models: Option<oneshot::Sender<Vec<wit::ListedModel>>>,
@@ -120,12 +125,19 @@ impl From<wit::Action> for Command {
     }
 }
 
+impl Inputs {
+    /// A connection that has closed has no use for it.
+    async fn send(&self, input: wit::Input) {
+        let _ = self.0.send(Box::new(input)).await;
+    }
+}
+
 impl Connection {
     async fn call(&self, run: Option<u64>, command: impl Into<Command>) -> Result<wit::Answer> {
         let Command { action, detail, models } = command.into();
         let (sender, answer) = oneshot::channel();
         let reply = Reply { answer: sender, models };
-        let _ = self.calls.send(Call { run, action, detail, reply }).await;
+        let _ = self.calls.send(Box::new(Call { run, action, detail, reply })).await;
         match answer.await {
             Ok(answer) => answer,
             Err(_) => Err(self.closed().await.error),

@@ -7,11 +7,14 @@ use anyhow::{Context, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use super::Inputs;
 use super::framing::Lines;
 use super::pace::{Pace, READ_BYTES};
 use crate::plugins::wit::{Frame, Frames, Input, Source};
 use crate::process::{self, DRAIN_LIMIT, Exit, Stdin, Stdout, Tail};
 
+/// Most backends are silent most of the time, and there can be a thousand.
+const QUIET_READ_BYTES: usize = 2 << 10;
 const MAX_FRAMES_PER_BATCH: usize = 512;
 /// What may wait for a backend that does not read its input.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
@@ -51,9 +54,9 @@ pub async fn read(
     mut stdout: Stdout,
     greeting: Tail,
     exit: impl Future<Output = Exit> + Clone,
-    inputs: &mpsc::Sender<Input>,
+    inputs: &Inputs,
 ) -> Exit {
-    let (mut lines, mut chunk) = (Lines::default(), Vec::with_capacity(READ_BYTES));
+    let (mut lines, mut room) = (Lines::default(), QUIET_READ_BYTES);
     let (mut last_read, mut pace) = (Instant::now(), Pace::default());
     let mut is_greeting = true;
     loop {
@@ -61,7 +64,7 @@ pub async fn read(
             exit.clone().await;
             tokio::time::sleep(DRAIN_LIMIT).await;
         };
-        chunk.clear();
+        let mut chunk = Vec::with_capacity(room);
         tokio::select! {
             biased;
             read = stdout.read_buf(&mut chunk) => if !matches!(read, Ok(1..)) { break },
@@ -73,6 +76,8 @@ pub async fn read(
             is_greeting = json_start.is_none();
         }
         let pause = pace.after(last_read.elapsed(), chunk.len());
+        let is_busy = pause.is_some() || chunk.len() == room;
+        room = if is_busy { READ_BYTES } else { QUIET_READ_BYTES };
         deliver(Source::Stdout, lines.feed(&chunk), inputs).await;
         if let Some(pause) = pause {
             let Ok(rested) = process::rest(stdout, pause).await else { break };
@@ -84,10 +89,10 @@ pub async fn read(
     exit.await
 }
 
-pub async fn deliver(source: Source, frames: Vec<Frame>, inputs: &mpsc::Sender<Input>) {
+pub async fn deliver(source: Source, frames: Vec<Frame>, inputs: &Inputs) {
     let mut frames = frames.into_iter();
     while frames.len() > 0 {
         let frames = frames.by_ref().take(MAX_FRAMES_PER_BATCH).collect();
-        let _ = inputs.send(Input::Frames(Frames { source: source.clone(), frames })).await;
+        inputs.send(Input::Frames(Frames { source: source.clone(), frames })).await;
     }
 }

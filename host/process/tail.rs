@@ -20,10 +20,12 @@ impl Tail {
     }
 
     pub async fn follow(&self, mut stream: impl AsyncRead + Unpin) {
-        let mut chunk = Vec::with_capacity(TAIL_BYTES);
+        // Most processes never print anything here, and get no buffer.
+        let mut chunk = Vec::new();
         while let Ok(1..) = stream.read_buf(&mut chunk).await {
             self.push(&chunk);
             chunk.clear();
+            chunk.reserve(TAIL_BYTES);
         }
     }
 

@@ -26,6 +26,7 @@ use super::{Deadlines, Exit, Keeping, Launch, Spawned, descriptors, tree};
 const KEEPER_LIMIT: Duration = Duration::from_millis(1500);
 /// How long after a deadline a keeper waits to hear that its bridge is awake.
 const DEADLINE_GRACE: Duration = Duration::from_secs(1);
+const USUAL_REPORT_BYTES: usize = 256;
 /// Each run needs five, and the usual soft limit is 1024. macOS may refuse more than its `OPEN_MAX`.
 const WANTED_DESCRIPTORS: u64 = if cfg!(target_os = "macos") { 10_240 } else { 32_768 };
 
@@ -103,7 +104,7 @@ async fn supervise(
     stop: CancellationToken,
 ) -> Exit {
     let (reports, mut orders) = control.split();
-    let mut reports = BufReader::new(reports).lines();
+    let mut reports = BufReader::with_capacity(USUAL_REPORT_BYTES, reports).lines();
     let all_gone = async {
         loop {
             match serde_json::from_str(&reports.next_line().await.ok()??).ok()? {

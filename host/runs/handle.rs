@@ -19,8 +19,9 @@ pub struct Handle {
     /// As the journal has it, unless the journal refuses.
     pub record: watch::Receiver<Record>,
     /// The task empties it whenever it wakes. In between, a connection adds the effects of one
-    /// call of its adapter, which are bounded, and each open call adds one message.
-    inbox: mpsc::UnboundedSender<Message>,
+    /// call of its adapter, which are bounded, and each open call adds one message. They are
+    /// boxed, as a channel sets room aside for dozens.
+    inbox: mpsc::UnboundedSender<Box<Message>>,
 }
 
 pub enum Message {
@@ -57,7 +58,7 @@ impl Handle {
     pub fn new(
         backend: Arc<Backend>,
         record: watch::Receiver<Record>,
-    ) -> (Self, mpsc::UnboundedReceiver<Message>) {
+    ) -> (Self, mpsc::UnboundedReceiver<Box<Message>>) {
         let (inbox, messages) = mpsc::unbounded_channel();
         (Self { backend, record, inbox }, messages)
     }
@@ -83,7 +84,7 @@ impl Handle {
     }
 
     pub fn send(&self, message: Message) {
-        let _ = self.inbox.send(message);
+        let _ = self.inbox.send(Box::new(message));
     }
 
     pub async fn ended(&self) -> Record {

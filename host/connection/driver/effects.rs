@@ -57,7 +57,7 @@ impl Driver<'_> {
                     (self.operate(id, operation, rules.get(&id))?, self.inputs.clone());
                 let task = async move {
                     let _turn = OptionFuture::from(turns.map(Semaphore::acquire_owned)).await;
-                    let _ = inputs.send(Input::Completed((id, work.await))).await;
+                    inputs.send(Input::Completed((id, work.await))).await;
                 };
                 self.requests.insert(id, AbortOnDropHandle::new(tokio::spawn(task)));
             }
@@ -207,13 +207,13 @@ impl Driver<'_> {
                 state.printed = Some(([stderr_tail, greeting.clone()], self.secrets.clone()));
                 let reading = async move {
                     let exit = pipes::read(stdout, greeting, exit, &inputs).await;
-                    let _ = inputs.send(exited(exit.code, exit.describe(&name))).await;
+                    inputs.send(exited(exit.code, exit.describe(&name))).await;
                 };
                 (Some(stdin), futures::future::join(writing, reading).map(drop).boxed())
             }
             Err(error) => {
                 let exit = exited(None, format!("{name} could not be started in {cwd}: {error}"));
-                (None, async move { drop(inputs.send(exit).await) }.boxed())
+                (None, async move { inputs.send(exit).await }.boxed())
             }
         };
         self.process =

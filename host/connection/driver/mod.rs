@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::pipes::Writer;
 use super::recording::{Recorder, Step};
-use super::{Call, Connection, Disconnection, Grants, Reply};
+use super::{Call, Connection, Disconnection, Grants, Inputs, Reply};
 use crate::error::{Code, Error, Result};
 use crate::plugins::wasm::{Guest, LoadError};
 use crate::plugins::wit::{self, Input};
@@ -54,7 +54,7 @@ struct Driver<'a> {
     grants: Grants,
     secrets: Secrets,
     recorder: Option<Recorder>,
-    inputs: mpsc::Sender<Input>,
+    inputs: Inputs,
     last_command: u64,
     replies: HashMap<u64, Reply>,
     requests: HashMap<u64, AbortOnDropHandle<()>>,
@@ -73,14 +73,15 @@ struct RunningProcess {
 pub async fn serve(
     connection: &Connection,
     surroundings: Surroundings,
-    calls: mpsc::Receiver<Call>,
+    calls: mpsc::Receiver<Box<Call>>,
 ) {
-    let serving = async {
+    // Each future that wraps one unboxed is twice its size.
+    let serving = Box::pin(async {
         let (inputs, received) = mpsc::channel(QUEUED_INPUTS);
-        let mut driver = Driver::new(connection, surroundings, inputs).await?;
+        let mut driver = Box::pin(Driver::new(connection, surroundings, Inputs(inputs))).await?;
         let error = driver.run(calls, received).await;
         Err::<(), _>(error.code.error(driver.secrets.mask(&error.message)))
-    };
+    });
     let serving = async {
         let served = AssertUnwindSafe(serving).catch_unwind().await.ok();
         served.unwrap_or_else(|| Err(Code::Internal.error("the bridge hit a bug; see its stderr")))
@@ -110,7 +111,7 @@ impl<'a> Driver<'a> {
     async fn new(
         connection: &'a Connection,
         surroundings: Surroundings,
-        inputs: mpsc::Sender<Input>,
+        inputs: Inputs,
     ) -> Result<Self> {
         let (backend, settings) = (&connection.backend, &surroundings.settings);
         let compiled = backend.adapter.compiled(&settings.cache_directory()).await;
@@ -166,13 +167,13 @@ impl<'a> Driver<'a> {
 
     async fn run(
         &mut self,
-        mut calls: mpsc::Receiver<Call>,
-        mut inputs: mpsc::Receiver<Input>,
+        mut calls: mpsc::Receiver<Box<Call>>,
+        mut inputs: mpsc::Receiver<Box<Input>>,
     ) -> Error {
         loop {
             let (mut input, detail) = tokio::select! {
-                Some(call) = calls.recv() => self.command(call),
-                Some(input) = inputs.recv() => (input, None),
+                Some(call) = calls.recv() => self.command(*call),
+                Some(input) = inputs.recv() => (*input, None),
             };
             let mut exit = None;
             match &mut input {
@@ -184,7 +185,7 @@ impl<'a> Driver<'a> {
                 Input::Command(_) | Input::Frames(_) => self.unprompted_effects = 0,
                 Input::Completed(_) | Input::Other(_) => {}
             }
-            if let Err(cause) = self.step(input, detail).await {
+            if let Err(cause) = Box::pin(self.step(input, detail)).await {
                 return fault(self.connection, cause);
             }
             if let Some(description) = exit.filter(|_| self.process.is_none()) {

@@ -38,7 +38,7 @@ use crate::{clock, text};
 struct Task {
     bridge: Arc<Bridge>,
     life: Life,
-    messages: mpsc::UnboundedReceiver<Message>,
+    messages: mpsc::UnboundedReceiver<Box<Message>>,
     publisher: Arc<Publisher>,
     scribe: Scribe,
     /// Where the replies to pending requests go.
@@ -148,13 +148,13 @@ impl Task {
                 self.deadline = None;
                 self.feed_ignoring_refusal(Event::Stop(Stop::Timeout));
             }
-            Some(message) = self.messages.recv() => self.take(message),
+            Some(message) = self.messages.recv() => self.take(*message),
             outcome = work => done = Some(outcome),
             () = until(look_at) => self.feed_ignoring_refusal(Event::Tick),
         }
         // What was said during a stage comes before its end, which may then be moot.
         while let Ok(message) = self.messages.try_recv() {
-            self.take(message);
+            self.take(*message);
         }
         if let Some(done) = done.filter(|_| self.next_stage.is_none()) {
             self.feed_ignoring_refusal(Event::Done(done));

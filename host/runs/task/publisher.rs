@@ -54,37 +54,49 @@ impl Publisher {
 
     /// Returns once the journal has the run's end, or has refused it while the bridge is closing.
     pub async fn serve(&self, journal: &Journal, closing: &CancellationToken) -> bool {
-        let (mut drafts, mut stored_result) = (self.draft.subscribe(), None::<Arc<str>>);
+        let (mut drafts, mut stored_result) = (self.draft.subscribe(), None);
         loop {
             let is_last_chance = closing.is_cancelled();
-            let (number, mut record) = drafts.borrow_and_update().clone();
-            let mut annex = self.annex.lock().clone();
-            let is_stored = |result: &Arc<str>| {
-                stored_result.as_ref().is_some_and(|it| Arc::ptr_eq(it, result))
-            };
-            annex.result = record.whole_result.clone().filter(|result| !is_stored(result));
-            let (entries, had_diff) = (annex.transcript.len(), annex.diff.is_some());
-            let saved = journal.save(record.clone(), annex).await;
-            match &saved {
-                Ok(_) => {
-                    stored_result.clone_from(&record.whole_result);
-                    let mut annex = self.annex.lock();
-                    annex.transcript.drain(..entries);
-                    annex.diff.take_if(|_| had_diff);
-                }
-                Err(error) => record.warnings.push(error.message.clone()),
-            }
-            let is_last = record.is_terminal() && !drafts.has_changed().unwrap_or_default();
-            self.shown.send_replace(record);
-            self.progress.send_replace((number, saved.is_ok()));
-            if is_last && (saved.is_ok() || is_last_chance) {
-                return saved.is_ok();
+            // Boxed, so that a run at rest keeps no room for copies of its record.
+            let (is_stored, is_last) =
+                Box::pin(self.publish(journal, &mut drafts, &mut stored_result)).await;
+            if is_last && (is_stored || is_last_chance) {
+                return is_stored;
             }
             tokio::select! {
                 _ = drafts.changed() => {}
-                () = tokio::time::sleep(RETRY_PAUSE), if saved.is_err() => {}
-                () = closing.cancelled(), if saved.is_err() && !is_last_chance => {}
+                () = tokio::time::sleep(RETRY_PAUSE), if !is_stored => {}
+                () = closing.cancelled(), if !is_stored && !is_last_chance => {}
             }
         }
+    }
+
+    /// Takes the latest draft. Says whether the journal has it, and whether it is the run's end.
+    async fn publish(
+        &self,
+        journal: &Journal,
+        drafts: &mut watch::Receiver<(u64, Record)>,
+        stored_result: &mut Option<Arc<str>>,
+    ) -> (bool, bool) {
+        let (number, mut record) = drafts.borrow_and_update().clone();
+        let mut annex = self.annex.lock().clone();
+        let is_stored =
+            |result: &Arc<str>| stored_result.as_ref().is_some_and(|it| Arc::ptr_eq(it, result));
+        annex.result = record.whole_result.clone().filter(|result| !is_stored(result));
+        let (entries, had_diff) = (annex.transcript.len(), annex.diff.is_some());
+        let saved = journal.save(record.clone(), annex).await;
+        match &saved {
+            Ok(_) => {
+                stored_result.clone_from(&record.whole_result);
+                let mut annex = self.annex.lock();
+                annex.transcript.drain(..entries);
+                annex.diff.take_if(|_| had_diff);
+            }
+            Err(error) => record.warnings.push(error.message.clone()),
+        }
+        let is_last = record.is_terminal() && !drafts.has_changed().unwrap_or_default();
+        self.shown.send_replace(record);
+        self.progress.send_replace((number, saved.is_ok()));
+        (saved.is_ok(), is_last)
     }
 }
