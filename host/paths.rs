@@ -16,9 +16,16 @@ pub fn real(path: &Path) -> io::Result<PathBuf> {
     if path.as_os_str().len() > MAX_PATH_BYTES || path.as_os_str().as_encoded_bytes().contains(&0) {
         return Err(io::Error::other("it is too long, or holds a NUL"));
     }
+    #[cfg(target_os = "linux")]
+    if is_plain(path) {
+        return Ok(path.components().collect());
+    }
     let mut resolved = PathBuf::new();
     follow(path, &mut resolved, &mut 0)?;
-    // Only the file system knows a name's letter case, where that does not matter to it.
+    if cfg!(target_os = "linux") {
+        return Ok(resolved);
+    }
+    // Other systems tell a name's letter case, where that does not matter to the file system.
     let spelled = resolved.ancestors().find_map(|existing| {
         let missing = resolved.strip_prefix(existing).ok()?;
         let mut spelled = dunce::canonicalize(existing).ok()?;
@@ -31,6 +38,18 @@ pub fn real(path: &Path) -> io::Result<PathBuf> {
 /// The same for a path of the user's settings, where one that leads nowhere grants nothing.
 pub fn real_or_same(path: PathBuf) -> PathBuf {
     real(&path).unwrap_or(path)
+}
+
+/// Most paths have no link in them, which one call can tell. A sandbox's plan asks of a hundred.
+#[cfg(target_os = "linux")]
+fn is_plain(path: &Path) -> bool {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let opened = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT))
+        && path.is_absolute()
+        && path.components().all(|component| component != Component::ParentDir)
 }
 
 fn follow(path: &Path, resolved: &mut PathBuf, links: &mut usize) -> io::Result<()> {

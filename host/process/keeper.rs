@@ -100,7 +100,7 @@ fn keep(program: Pid, control: &UnixStream, lingers: bool) -> io::Result<Exit> {
         let _ = process::kill_process(program, Signal::TERM);
         let deadline = Instant::now() + GRACE;
         let left = || deadline.checked_duration_since(Instant::now());
-        while !has_ended(program) && left().is_some_and(|left| woken.recv_timeout(left).is_ok()) {
+        while left().is_some_and(|left| woken.recv_timeout(left).is_ok()) && !has_ended(program) {
             reap_orphans(program);
         }
     }

@@ -67,7 +67,7 @@ pub async fn equip(
         timeout_seconds: bridge.settings.timeout_seconds,
         ..Spec::default()
     };
-    let equipment = Equipment::gather(bridge, spec).await?;
+    let equipment = Equipment::gather(bridge, bridge.plugins.catalog().await?, spec).await?;
     equipment.backend.program()?;
     Ok(equipment)
 }

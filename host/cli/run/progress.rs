@@ -15,7 +15,7 @@ use crate::runs::Bridge;
 
 /// The status line counts seconds.
 const TICK: Duration = Duration::from_secs(1);
-/// A busy run is drawn at most this often.
+/// A busy run is drawn at most this often, and its end at once.
 const FRAME: Duration = Duration::from_millis(25);
 
 pub struct Progress {
@@ -31,6 +31,7 @@ impl Progress {
 
     /// Gives the run's last record.
     pub async fn follow(mut self, mut view: watch::Receiver<Record>) -> Result<Record> {
+        let mut end = view.clone();
         loop {
             let record = view.borrow_and_update().clone();
             // Nothing is drawn over a reply that is being typed.
@@ -42,7 +43,7 @@ impl Progress {
                 return Ok(record);
             }
             let changed = async {
-                tokio::time::sleep(FRAME).await;
+                let _ = tokio::time::timeout(FRAME, end.wait_for(Record::is_terminal)).await;
                 view.changed().await
             };
             tokio::select! {

@@ -118,8 +118,7 @@ async fn adopt(bridge: &Arc<Bridge>, caller: &Caller, request: Start) -> Result<
         let run = Snapshot::of(&run, bridge.registry.blockers(&run).await, Page::default());
         return Ok(Recovered::Adopted { run: run.into(), already_managed: true });
     }
-    let spec = plan::plan(bridge, request, Job::Adopt).await?;
-    let equipment = caller.unless_cancelled(plan::Equipment::gather(bridge, spec)).await?;
+    let equipment = caller.unless_cancelled(plan::equip(bridge, request, Job::Adopt)).await?;
     Ok(Recovered::Adopted {
         run: start::launch(bridge, caller, equipment).await?.into(),
         already_managed: false,

@@ -31,8 +31,7 @@ pub async fn start(
     let _unfinished = bridge.tasks.token();
     reach::check_depth(&bridge.settings)?;
     let job = validation::take_job(&mut request)?;
-    let spec = caller.unless_cancelled(plan::plan(bridge, request, job)).await?;
-    let equipment = caller.unless_cancelled(Equipment::gather(bridge, spec)).await?;
+    let equipment = caller.unless_cancelled(plan::equip(bridge, request, job)).await?;
     // Landing what is done costs nothing, unless the agent is needed.
     if equipment.spec.job != Job::Land
         && let Some(cause) = spending::over_cap(&bridge.journal, &equipment).await?

@@ -7,7 +7,7 @@ use super::{Spec, absent_worktree_claim, resource_claims, thread_claim, validati
 use crate::config::{Config, Deployment};
 use crate::error::{Code, Result};
 use crate::leases::{Claim, Mode};
-use crate::plugins::{Backend, wit};
+use crate::plugins::{Backend, Catalog, wit};
 use crate::policy::{self, Policy, Root};
 use crate::record::{Approvals, Model};
 use crate::runs::life::{Course, Job, Patience};
@@ -29,8 +29,7 @@ pub struct Equipment {
 }
 
 impl Equipment {
-    pub async fn gather(bridge: &Arc<Bridge>, spec: Spec) -> Result<Self> {
-        let catalog = bridge.plugins.catalog().await?;
+    pub async fn gather(bridge: &Arc<Bridge>, catalog: Catalog, spec: Spec) -> Result<Self> {
         let mut backend = catalog.backend(&spec.settings.backend)?;
         if spec.job != Job::Land {
             backend = bridge.plugins.ready(backend).await?;

@@ -22,20 +22,34 @@ use super::{Bridge, new_id};
 use crate::config::Config;
 use crate::error::{Code, Result, refuse};
 use crate::landing::Target;
+use crate::plugins::Catalog;
 use crate::record::{RunMode, ThreadSettings};
-use crate::sandbox::Level;
+use crate::sandbox::{self, Level};
 use crate::settings::Settings;
 use crate::{clock, process, text};
 
 const MAX_SUBJECT_CHARS: usize = 72;
 
-pub async fn plan(bridge: &Arc<Bridge>, mut request: Start, job: Job) -> Result<Spec> {
-    let (run_id, created_at_ms) = (new_id("run"), clock::now_ms());
+pub async fn equip(bridge: &Arc<Bridge>, request: Start, job: Job) -> Result<Equipment> {
     validation::check_limits(&request)?;
+    // The sandbox's first trial takes about as long as the catalog, and a success is remembered.
+    let likely = request.sandbox.map_or(bridge.settings.sandbox, |_| Level::of(request.sandbox));
+    let (catalog, _) = tokio::join!(bridge.plugins.catalog(), sandbox::available(likely));
+    let catalog = catalog?;
+    let spec = plan(bridge, &catalog, request, job).await?;
+    Equipment::gather(bridge, catalog, spec).await
+}
+
+async fn plan(
+    bridge: &Arc<Bridge>,
+    catalog: &Catalog,
+    mut request: Start,
+    job: Job,
+) -> Result<Spec> {
+    let (run_id, created_at_ms) = (new_id("run"), clock::now_ms());
     let is_detached = detaches(request.detach, &job, &bridge.settings)?;
-    let catalog = bridge.plugins.catalog().await?;
     let config = catalog.config.clone()?;
-    let mut place = place::find(bridge, &catalog, &request, &job).await?;
+    let mut place = place::find(bridge, catalog, &request, &job).await?;
     let is_new = place.thread_id.is_none();
     if is_new && (request.worktree || request.land) {
         place.plan_worktree(bridge, request.base_ref.as_deref(), &run_id).await?;
