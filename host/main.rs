@@ -77,9 +77,7 @@ fn run() -> Result<ExitCode> {
             let key = words.next().context("no key")?;
             block_on(deployments::supervisor::run(&key.to_string_lossy(), &settings()?))??;
         }
-        Some(landing::helper::ARGUMENT) => {
-            block_on(landing::helper::run(&words.next().context("no intent")?))??;
-        }
+        Some(landing::helper::ARGUMENT) => block_on(landing::helper::run())??,
         Some(process::independence::ARGUMENT) => process::independence::run(words)?,
         Some(cli::demo::agent::ARGUMENT) => cli::demo::agent::run()?,
         Some(runs::detach::ARGUMENT) => {

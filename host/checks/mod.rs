@@ -29,8 +29,7 @@ pub struct Site<'a> {
 
 /// Remembers the files that it makes, and puts back those that it changes.
 pub async fn set_up(site: &Site<'_>, command: &str) -> Result<Verdict> {
-    let watch = site.watch().await?;
-    let output = site.run(command).await?;
+    let (watch, output) = site.run_watched(command).await?;
     // In place, the person may have been editing meanwhile.
     let saved = site.saved_folder();
     let undone = watch.undo_edits(site.worktree.is_none().then_some(&saved)).await?;
@@ -80,8 +79,7 @@ pub async fn check(site: &Site<'_>, command: &str) -> Result<Verdict> {
 
 /// One run. The files that it makes are remembered, and its changes to others join the work.
 async fn once(site: &Site<'_>, command: &str) -> Result<Verdict> {
-    let watch = site.watch().await?;
-    let output = site.run(command).await?;
+    let (watch, output) = site.run_watched(command).await?;
     let kept = watch.keep_edits(&site.saved_folder()).await?;
     let warning = (!kept.copied.is_empty()).then(|| {
         let (names, folder) = (git::name_some(&kept.copied), kept.folder.display());
@@ -96,11 +94,17 @@ impl Site<'_> {
         self.state_directory.join("saved").join(self.run_id)
     }
 
-    async fn watch(&self) -> Result<Watch> {
-        Watch::begin(self.cwd, self.worktree, self.baseline, self.guard).await
+    async fn run_watched(&self, line: &str) -> Result<(Watch, Output)> {
+        let waiting = self.commands.make_ready(self.command(line))?;
+        let watch = Watch::begin(self.cwd, self.worktree, self.baseline, self.guard).await?;
+        Ok((watch, waiting.run().await?))
     }
 
     async fn run(&self, line: &str) -> Result<Output> {
+        Ok(self.commands.run(self.command(line)).await?)
+    }
+
+    fn command(&self, line: &str) -> Command {
         let source = match self.worktree {
             Some(worktree) => worktree.repository.clone(),
             None => git::Checkout::containing(self.cwd).map_or(self.cwd.into(), |it| it.top),
@@ -108,6 +112,6 @@ impl Site<'_> {
         let mut command = Command::line(line, self.cwd);
         command.variables.push(("AGENT_MCP_RUN_ID".into(), self.run_id.into()));
         command.variables.push(("AGENT_MCP_SOURCE_DIR".into(), paths::text(&source)));
-        Ok(self.commands.run(command).await?)
+        command
     }
 }

@@ -84,6 +84,11 @@ impl Byproducts {
         })
     }
 
+    /// Those that git did not ignore, and that nobody has edited.
+    pub(super) fn not_ignored(&self, top: &Path) -> impl Iterator<Item = PathBuf> {
+        self.digests.keys().filter(move |path| self.has(top, path)).map(GitPath::path)
+    }
+
     pub(super) fn forget_edited(&mut self, top: &Path) {
         let edited: Vec<_> =
             self.stamps.keys().filter(|path| !self.has(top, path)).cloned().collect();

@@ -1,10 +1,12 @@
-//! Finds a checkout and its git directories by reading files, without starting a process.
+//! Finds a checkout and its git directories by reading files, which is far quicker than asking git.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::command::{Git, path_from};
+use anyhow::Result;
+
+use super::command::{Git, line, path_from};
 
 /// Above the longest path that a system allows.
 const MAX_POINTER_BYTES: u64 = 64 << 10;
@@ -32,18 +34,17 @@ impl Checkout {
         let dot_git = top.join(".git");
         let git_dir =
             if dot_git.is_dir() { dot_git } else { top.join(pointer(&dot_git, "gitdir: ")?) };
-        // A sandbox points `commondir` elsewhere for a while, so only its presence counts.
-        let common_dir = if git_dir.join("commondir").is_file() {
-            git_dir.join("../..")
-        } else {
-            git_dir.clone()
-        };
-        if !git_dir.join("HEAD").is_file() || !common_dir.join("objects").is_dir() {
+        if !git_dir.join("HEAD").is_file() {
             return None;
         }
-        let [top, git_dir, common_dir] =
-            [top, &git_dir, &common_dir].map(|path| dunce::canonicalize(path).ok());
-        Some(Checkout { top: top?, git_dir: git_dir?, common_dir: common_dir? })
+        let git_dir = dunce::canonicalize(git_dir).ok()?;
+        // A sandbox points `commondir` elsewhere for a while, so only its presence counts.
+        let levels_up = if git_dir.join("commondir").is_file() { 2 } else { 0 };
+        let common_dir = git_dir.ancestors().nth(levels_up)?.to_owned();
+        if !common_dir.join("objects").is_dir() {
+            return None;
+        }
+        Some(Checkout { top: dunce::canonicalize(top).ok()?, git_dir, common_dir })
     }
 
     /// The checkout at `top`, unless that is a linked worktree, which is leased apart from the directory around it.
@@ -60,6 +61,12 @@ impl Checkout {
             .offline()
     }
 
+    /// Those of all the repository's linked worktrees.
+    pub fn linked_git_dirs(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = self.common_dir.join("worktrees").read_dir().into_iter().flatten().flatten();
+        entries.map(|entry| entry.path())
+    }
+
     /// Whether the repository knows this as a worktree of its own. Anyone can write a `.git` file that says so.
     pub fn is_linked(&self) -> bool {
         let way_back = pointer(&self.git_dir.join("gitdir"), "")
@@ -67,6 +74,23 @@ impl Checkout {
         self.git_dir.parent() == Some(&self.common_dir.join("worktrees"))
             && way_back == Some(self.top.join(".git"))
     }
+}
+
+/// Where the linked worktree with this git directory is said to be. It may be gone.
+pub fn linked_top(git_dir: &Path) -> Option<PathBuf> {
+    Some(git_dir.join(pointer(&git_dir.join("gitdir"), "")?).parent()?.to_owned())
+}
+
+/// Whether the checkout with this git directory has `branch`.
+pub async fn is_on(git_dir: &Path, branch: &str) -> Result<bool> {
+    let Some(named) = pointer(&git_dir.join("HEAD"), "ref: refs/heads/") else { return Ok(false) };
+    // With references in a table, the file is only a placeholder.
+    if named != Path::new(".invalid") {
+        return Ok(named == Path::new(branch));
+    }
+    let git = Git::at(git_dir).variable("GIT_DIR", git_dir);
+    let named = git.call("symbolic-ref", &["--quiet", "HEAD"]).answer().await?;
+    Ok(named.is_some_and(|named| line(&named).strip_prefix("refs/heads/") == Some(branch)))
 }
 
 /// The path in a file of one line that starts with `prefix`.

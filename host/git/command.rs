@@ -17,6 +17,7 @@ use crate::process::variables;
 pub const TIMEOUT: Duration = Duration::from_secs(300);
 /// A listing of about a million paths.
 const MAX_OUTPUT_BYTES: usize = 128 << 20;
+const USUAL_OUTPUT_BYTES: usize = 1 << 10;
 const MAX_STDERR_BYTES: u64 = 2 << 10;
 /// Git for Windows understands this name too.
 pub const NOWHERE: &str = "/dev/null";
@@ -66,7 +67,7 @@ struct Running {
 struct Finished {
     stdout: Vec<u8>,
     stderr: Vec<u8>,
-    /// `None` if it was stopped for passing the limit on output.
+    /// `None` if it was stopped, having printed enough or too much.
     status: Option<ExitStatus>,
 }
 
@@ -142,7 +143,7 @@ impl Call {
 
     pub async fn output(self) -> Result<Vec<u8>> {
         let name = self.name;
-        self.finish(MAX_OUTPUT_BYTES).await?.complete_output(name)
+        self.finish(|_| false).await?.complete_output(name)
     }
 
     /// The output as text, without its last line break.
@@ -153,7 +154,7 @@ impl Call {
     /// The output of a command that says "no" or "not found" with exit status 1.
     pub async fn answer(self) -> Result<Option<Vec<u8>>> {
         let name = self.name;
-        let finished = self.finish(MAX_OUTPUT_BYTES).await?;
+        let finished = self.finish(|_| false).await?;
         let declined = finished.status.is_some_and(|status| status.code() == Some(1));
         (!declined).then(|| finished.complete_output(name)).transpose()
     }
@@ -161,7 +162,7 @@ impl Call {
     /// The exit code, the output and the errors of a command whose failure says something too.
     pub async fn status_and_output(self) -> Result<(i32, Vec<u8>, String)> {
         let name = self.name;
-        let Finished { stdout, stderr, status } = self.finish(MAX_OUTPUT_BYTES).await?;
+        let Finished { stdout, stderr, status } = self.finish(|_| false).await?;
         let code = status.and_then(|status| status.code());
         let code = code.with_context(|| format!("git {name} was killed"))?;
         Ok((code, stdout, String::from_utf8_lossy(&stderr).trim().to_owned()))
@@ -172,14 +173,15 @@ impl Call {
         self.command
     }
 
-    /// The whole output, or its first `limit + 1` bytes.
-    pub async fn beginning(self, limit: usize) -> Result<Vec<u8>> {
+    /// The whole output, or as much as `is_enough`, which is asked after each read.
+    pub async fn beginning(self, is_enough: impl FnMut(&[u8]) -> bool) -> Result<Vec<u8>> {
         let name = self.name;
-        let finished = self.finish(limit).await?;
-        if finished.status.is_none() { Ok(finished.stdout) } else { finished.complete_output(name) }
+        let finished = self.finish(is_enough).await?;
+        let has_enough = finished.status.is_none() && finished.stdout.len() <= MAX_OUTPUT_BYTES;
+        if has_enough { Ok(finished.stdout) } else { finished.complete_output(name) }
     }
 
-    async fn finish(mut self, limit: usize) -> Result<Finished> {
+    async fn finish(mut self, mut is_enough: impl FnMut(&[u8]) -> bool) -> Result<Finished> {
         let spawned = self.command.spawn();
         let mut running = Running {
             child: spawned.context("cannot run git; install it and put it on the PATH")?,
@@ -187,18 +189,19 @@ impl Call {
         };
         let child = &mut running.child;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
-        let ((mut stdin, stdout), mut stderr) = pipes.context("git has no pipes")?;
+        let ((mut stdin, mut stdout), mut stderr) = pipes.context("git has no pipes")?;
         let write = async move {
             // If git stops reading, its exit status says why.
             stdin.write_all(&self.input).await.ok();
             Ok(())
         };
         let read = async {
-            let mut bytes = Vec::new();
-            stdout.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
-            if bytes.len() > limit {
-                child.kill().await?;
-                return Ok((bytes, None));
+            let mut bytes = Vec::with_capacity(USUAL_OUTPUT_BYTES);
+            while stdout.read_buf(&mut bytes).await? > 0 {
+                if bytes.len() > MAX_OUTPUT_BYTES || is_enough(&bytes) {
+                    child.kill().await?;
+                    return Ok((bytes, None));
+                }
             }
             Ok((bytes, Some(child.wait().await?)))
         };

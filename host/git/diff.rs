@@ -12,6 +12,8 @@ use super::shadow::seeing_only_binary;
 
 /// Keeps a command line far below the system's limit.
 const MAX_PATHS_AT_ONCE: usize = 200;
+/// No record of a listing is empty.
+const LISTING_END: &[u8] = b"\0\0";
 const PART_START: &[u8] = b"\ndiff --git ";
 
 pub struct Diff {
@@ -42,11 +44,7 @@ impl Diff {
 
     /// Each difference, with its line counts and its part of the patch. A patch is cut after `limit` bytes.
     pub async fn patches(&self, limit: usize) -> Result<Vec<(Difference, Vec<u8>)>> {
-        let (listing, patch) = tokio::try_join!(
-            self.call(&["-z", "--raw", "--numstat", "--find-renames"]).output(),
-            self.call(&["--patch", "--find-renames"]).beginning(limit)
-        )?;
-        Ok(pair(read_listing(&listing)?, &patch))
+        parts(self.call(&["-z", "--raw", "--numstat", "--patch", "--find-renames"]), limit).await
     }
 
     /// The patches of `paths` in git's binary form, which is ASCII whatever a file or its name holds.
@@ -61,17 +59,14 @@ impl Diff {
         let diff = Diff { git, old, new, prefix };
         let mut whole = Vec::new();
         for paths in paths.chunks(MAX_PATHS_AT_ONCE) {
-            let call = |format| diff.call(format).args(paths.iter().map(|it| literal(&it.path())));
-            let (listing, patch) = tokio::try_join!(
-                call(&["-z", "--raw", "--no-renames"]).output(),
-                call(&["--binary", "--no-renames"]).beginning(limit)
-            )?;
-            if whole.len() + patch.len() > limit {
+            let call = diff.call(&["-z", "--raw", "--binary", "--no-renames"]);
+            let parts = parts(call.args(paths.iter().map(|it| literal(&it.path()))), limit).await?;
+            if whole.len() + parts.iter().map(|(_, part)| part.len()).sum::<usize>() > limit {
                 return Ok(None);
             }
             // A file's name also selects what is in a folder that took its place.
-            let parts = pair(read_listing(&listing)?, &patch).into_iter();
-            whole.extend(parts.filter(|(file, _)| paths.contains(&file.path)).flat_map(|it| it.1));
+            let asked = parts.into_iter().filter(|(file, _)| paths.contains(&file.path));
+            whole.extend(asked.flat_map(|(_, part)| part));
         }
         Ok(Some(whole))
     }
@@ -98,6 +93,19 @@ impl Difference {
     pub fn paths(&self) -> impl Iterator<Item = &GitPath> {
         self.previous_path.iter().chain([&self.path])
     }
+}
+
+/// Runs a call that prints a listing and then a patch, which is cut after `limit` bytes.
+async fn parts(call: Call, limit: usize) -> Result<Vec<(Difference, Vec<u8>)>> {
+    let mut end = 0;
+    let is_enough = |output: &[u8]| {
+        let found = memchr::memmem::find(&output[end..], LISTING_END);
+        end = found.map_or(output.len() - 1, |at| end + at);
+        output.len() > end + LISTING_END.len() + limit
+    };
+    let output = call.beginning(is_enough).await?;
+    let patch = output.get(end + LISTING_END.len()..).unwrap_or_default();
+    Ok(pair(read_listing(&output[..end])?, &patch[..patch.len().min(limit + 1)]))
 }
 
 /// Reads the output of `-z --raw`: every file's status, then with `--numstat` every file's counts in the same order.

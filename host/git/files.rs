@@ -149,12 +149,13 @@ pub fn walk(
     });
 }
 
-/// Keeps the time of modification: git rereads the files that are as new as the index, as their times prove nothing.
 pub fn copy_if_present(source: &Path, destination: &Path) -> io::Result<()> {
-    if !source.is_file() {
-        return Ok(());
-    }
-    let (mut source, mut destination) = (File::open(source)?, File::create(destination)?);
+    if source.is_file() { copy_with_time(source, File::create(destination)?) } else { Ok(()) }
+}
+
+/// Git rereads the files that are as new as the index, as their times prove nothing. So the index's time must stay.
+pub fn copy_with_time(source: &Path, mut destination: File) -> io::Result<()> {
+    let mut source = File::open(source)?;
     io::copy(&mut source, &mut destination)?;
     destination.set_modified(source.metadata()?.modified()?)
 }

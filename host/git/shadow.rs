@@ -3,7 +3,7 @@
 //! It borrows the checkout's objects and has its own index and configuration. So nothing is added to the user's
 //! repository, and nothing that an agent later writes into that repository's configuration is ever read.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::checkout::Checkout;
 use super::command::{Git, NOWHERE, line, path_from};
-use super::files::copy_if_present;
+use super::files::{copy_if_present, copy_with_time};
 use super::filters;
 use super::guard::Guard;
 
@@ -40,7 +40,7 @@ pub struct Shadow {
 #[derive(Debug)]
 pub struct Fork {
     pub git: Git,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Shadow {
@@ -107,7 +107,20 @@ impl Fork {
         let folder = folder.with_context(|| format!("cannot write in {}", parent.display()))?;
         copy_index(git_dir, folder.path()).await?;
         let git = git.clone().variable("GIT_INDEX_FILE", folder.path().join("index"));
-        Ok(Fork { git: git.setting("core.splitIndex", "false"), _folder: folder })
+        Ok(Fork { git: git.setting("core.splitIndex", "false"), folder })
+    }
+
+    /// Makes it the index of `git_dir`, under git's own lock.
+    pub fn replace_index_of(&self, git_dir: &Path) -> Result<()> {
+        let (own, index) = (self.folder.path().join("index"), git_dir.join("index"));
+        let lock = index.with_added_extension("lock");
+        // Not on another thread, where it would go on after a cancel.
+        let replace = || {
+            let copy = File::create_new(&lock)?;
+            let replaced = copy_with_time(&own, copy).and_then(|()| fs::rename(&lock, &index));
+            replaced.inspect_err(|_| drop(fs::remove_file(&lock)))
+        };
+        replace().with_context(|| format!("cannot write {}", lock.display()))
     }
 }
 
@@ -120,7 +133,8 @@ pub async fn seeing_only_binary(git: &Git, folder: &Path) -> Result<Git> {
     initialise(folder, &path_from(objects), &object_format)?;
     fs::write(folder.join("info/attributes"), "* -diff !filter\n")?;
     let git = git.clone().variable("GIT_DIR", folder).variable("GIT_COMMON_DIR", folder);
-    Ok(git.offline().setting("core.quotePath", "true"))
+    // Attributes do not apply to links, which get the default driver.
+    Ok(git.offline().setting("core.quotePath", "true").setting("diff.default.binary", "true"))
 }
 
 fn initialise(root: &Path, borrowed_objects: &Path, object_format: &str) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Private copies of small ignored files, such as `.env`, which git cannot bring back after a run in place.
+//! Private copies of small files that git cannot bring back, such as `.env` after a run in place.
 
 use std::fs;
 use std::io;
@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use super::baseline::Baseline;
 use super::files::walk;
+use super::worktree::Worktree;
 use crate::private;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -15,6 +16,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_FILES: usize = 500;
 const MAX_TOTAL_BYTES: u64 = 32 << 20;
 const FOLDER: &str = "ignored";
+const BYPRODUCTS_FOLDER: &str = "byproducts";
 
 /// Copies those that are not inside an ignored folder. This blocks.
 pub fn keep(baseline: &Baseline) {
@@ -23,10 +25,14 @@ pub fn keep(baseline: &Baseline) {
     let ignored = baseline.snapshots.iter().flat_map(|snapshot| {
         snapshot.ignored.iter().map(|path| path.under(&snapshot.prefix).path())
     });
-    let mut files: Vec<(usize, u64, PathBuf)> = ignored
-        .filter(|path| !hidden.has(&place.top.join(path)))
+    let ignored = ignored.filter(|path| !hidden.has(&place.top.join(path)));
+    copy_small(&place.top, ignored, &place.folder.join(FOLDER));
+}
+
+fn copy_small(top: &Path, paths: impl Iterator<Item = PathBuf>, folder: &Path) {
+    let mut files: Vec<(usize, u64, PathBuf)> = paths
         .filter_map(|path| {
-            let found = place.top.join(&path).symlink_metadata().ok()?;
+            let found = top.join(&path).symlink_metadata().ok()?;
             (found.is_file() && found.len() <= MAX_FILE_BYTES)
                 .then(|| (path.iter().count(), found.len(), path))
         })
@@ -36,10 +42,20 @@ pub fn keep(baseline: &Baseline) {
     for (_, length, path) in files.into_iter().take(MAX_FILES) {
         total += length;
         if total <= MAX_TOTAL_BYTES
-            && let Err(error) = copy(&place.top, &place.folder.join(FOLDER), &path)
+            && let Err(error) = copy(top, folder, &path)
         {
             tracing::warn!("cannot keep a copy of {}: {error}", path.display());
         }
+    }
+}
+
+impl Worktree {
+    /// For one that is about to go: a file that appeared while a command ran may be the person's.
+    pub async fn copy_out_byproducts(&self, saved: &Path) -> Result<()> {
+        let (top, folder) = (self.path.clone(), saved.join(BYPRODUCTS_FOLDER));
+        let byproducts = self.byproducts().await?;
+        let copy = move || copy_small(&top, byproducts.not_ignored(&top), &folder);
+        Ok(tokio::task::spawn_blocking(copy).await?)
     }
 }
 

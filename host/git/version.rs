@@ -15,14 +15,22 @@ pub async fn version() -> Result<&'static str> {
     Ok(FOUND.get_or_try_init(ask).await?)
 }
 
+pub async fn is_at_least(wanted: (u32, u32)) -> Result<bool> {
+    Ok(major_and_minor(version().await?) >= Some(wanted))
+}
+
 fn accept(answer: &str) -> Result<String> {
     let version = answer.strip_prefix("git version ").unwrap_or(answer);
-    let mut numbers = version.split('.').map(|number| number.parse().ok());
-    let found = numbers.next().flatten().zip(numbers.next().flatten());
-    let found = found.with_context(|| format!("`git version` printed {answer:?}; install git"))?;
+    let found = major_and_minor(version)
+        .with_context(|| format!("`git version` printed {answer:?}; install git"))?;
     let (major, minor) = OLDEST;
     ensure!(found >= OLDEST, "git {version} is too old; install {major}.{minor} or later");
     Ok(version.to_owned())
+}
+
+fn major_and_minor(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    numbers.next().flatten().zip(numbers.next().flatten())
 }
 
 #[cfg(test)]

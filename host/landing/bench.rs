@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -12,8 +12,9 @@ use super::merge::{Merged, merge};
 use super::note::{Note, Shift};
 use super::objects::{self, Difference, Point, differences, own_commit, reference};
 use super::stack::OwnWork;
-use super::{submodules, target};
-use crate::git::{Checkout, Files, Git, Guard, Worktree, path_from};
+use super::submodules;
+use crate::git::checkout::is_on;
+use crate::git::{Checkout, Files, Fork, Git, Guard, Worktree, path_from, pointer};
 
 /// The most subjects of the agent's commits that a message lists.
 const MAX_SUBJECTS: usize = 50;
@@ -27,6 +28,7 @@ pub struct Bench {
     /// For references: in the checkout that the worktree came from, whose configuration is the person's.
     pub source: Git,
     pub git_dir: PathBuf,
+    pub common_dir: PathBuf,
     pub note: Note,
     /// Where files go that would otherwise be overwritten or removed.
     pub saved_folder: PathBuf,
@@ -46,6 +48,7 @@ pub struct Work {
     /// What an earlier move kept.
     pub kept: Option<String>,
     pub is_on_own_branch: bool,
+    index: Fork,
     taken: SystemTime,
 }
 
@@ -58,13 +61,12 @@ impl Work {
 
 impl Bench {
     pub async fn open(worktree: &Worktree, guard: &Guard, saved_folder: PathBuf) -> Result<Bench> {
-        let checkout = worktree.checkout()?;
-        let git = worktree.git(guard).await?;
-        let git_dir = checkout.git_dir;
+        let Checkout { git_dir, common_dir, .. } = worktree.checkout()?;
+        let (git, guard) = (worktree.git(guard).await?, guard.clone());
         let (note, mut worktree) = (Note::read(worktree)?, worktree.clone());
         worktree.base_commit = note.base.clone().unwrap_or(worktree.base_commit);
         let source = Git::at(&worktree.repository).offline();
-        Ok(Bench { worktree, guard: guard.clone(), git, source, git_dir, note, saved_folder })
+        Ok(Bench { worktree, guard, git, source, git_dir, common_dir, note, saved_folder })
     }
 
     pub fn save_note(&self) -> Result<()> {
@@ -79,11 +81,11 @@ impl Bench {
         let (files, [base_tree, head, tip, kept], is_on_own_branch) = tokio::try_join!(
             self.worktree.files(&self.git),
             objects::resolve(&self.source, names),
-            target::is_on(&self.git_dir, &self.worktree.branch)
+            is_on(&self.git_dir, &self.worktree.branch)
         )?;
         let base_tree = base_tree.with_context(|| format!("its first commit, {base}, is gone"))?;
         let base = Point { commit: base.clone(), tree: base_tree };
-        let Files { tree, unmerged, repositories, staged_byproducts } = files;
+        let Files { tree, unmerged, repositories, staged_byproducts, index } = files;
         Ok(Work {
             tree,
             unmerged,
@@ -94,6 +96,7 @@ impl Bench {
             tip,
             kept,
             is_on_own_branch,
+            index,
             taken,
         })
     }
@@ -114,6 +117,15 @@ impl Bench {
             self.note.set_aside.push(kept.clone());
         }
         Ok(())
+    }
+
+    /// The tip of `branch`. Git is not asked if the branch's file shows that it is still at `last`.
+    pub async fn tip_since(&self, branch: &str, last: &Point) -> Result<Point> {
+        let file = self.common_dir.join(reference(branch));
+        match pointer(&file, "").is_some_and(|commit| commit == Path::new(&last.commit)) {
+            true => Ok(last.clone()),
+            false => objects::tip(&self.source, branch).await,
+        }
     }
 
     /// The reference that holds the work as it was before a landing moved it.
@@ -204,6 +216,8 @@ impl Bench {
         (note.conflicts, note.intent) = (merged.conflicts, None);
         note.write(&self.worktree)?;
         (self.note, self.worktree.base_commit) = (note, onto.commit.clone());
+        // Starting from this index, git need not read the agent's files again.
+        work.index.replace_index_of(&self.git_dir)?;
         let is_known = |difference: &Difference, metadata: &fs::Metadata| {
             // A person takes no lease, and may have edited the file while the run waited.
             difference.old.is_some() && metadata.modified().is_ok_and(|time| time <= work.taken)
@@ -215,7 +229,7 @@ impl Bench {
     pub async fn settle(&mut self) -> Result<()> {
         if let Some(Shift { from, to, .. }) = &self.note.shift {
             self.remove_own_locks();
-            let now = self.worktree.work_tree(&self.guard).await?;
+            let now = self.worktree.files(&self.git).await?.tree;
             let (planned, done) = tokio::try_join!(
                 differences(&self.git, from, to),
                 differences(&self.git, from, &now)
@@ -297,7 +311,7 @@ impl Bench {
         files::ensure_no_links(&self.git_dir)?;
         let git = self.git.clone();
         let (branch, base) = (reference(&self.worktree.branch), &self.worktree.base_commit);
-        files::ensure_log_is_no_link(&self.worktree.checkout()?.common_dir, &branch)?;
+        files::ensure_log_is_no_link(&self.common_dir, &branch)?;
         let mut updates = format!("update {branch} {base}\n");
         updates.extend(keep.map(|commit| format!("update {} {commit}\n", self.keeper())));
         tokio::try_join!(
@@ -307,7 +321,7 @@ impl Bench {
                 .input(updates.into())
                 .output()
         )?;
-        if !target::is_on(&self.git_dir, &self.worktree.branch).await? {
+        if !is_on(&self.git_dir, &self.worktree.branch).await? {
             git.call("symbolic-ref", &["HEAD", &branch]).output().await?;
         }
         let (leaving, coming): (Vec<_>, Vec<_>) =
@@ -355,10 +369,8 @@ impl Bench {
 
     /// A git that was killed in a shift leaves these.
     fn remove_own_locks(&self) {
-        let common_dir = Checkout::at(&self.worktree.repository).map(|source| source.common_dir);
         let references = [reference(&self.worktree.branch), self.keeper()];
-        let shared =
-            common_dir.iter().flat_map(|folder| references.iter().map(|it| folder.join(it)));
+        let shared = references.iter().map(|reference| self.common_dir.join(reference));
         for path in shared.chain(["index", "HEAD"].map(|name| self.git_dir.join(name))) {
             fs::remove_file(path.with_added_extension("lock")).ok();
         }

@@ -17,7 +17,7 @@ use super::files::{self, Found};
 use super::intent::Intent;
 use super::objects::{self, Difference, Entry};
 use super::target::{self, Follower};
-use crate::git::{Checkout, Git, Guard, name_some, path_from, records};
+use crate::git::{Checkout, Git, Guard, copy_with_time, name_some, path_from, records};
 
 /// How long the person's own git may hold a lock before the landing gives up.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -92,11 +92,9 @@ async fn switch(
     let copy = || {
         // An agent that worked in this checkout may have left a link here.
         fs::remove_file(&draft).ok();
-        let (mut original, mut copy) = (File::open(&index)?, File::create_new(&draft)?);
-        std::io::copy(&mut original, &mut copy)?;
-        copy.set_permissions(original.metadata()?.permissions())?;
-        // Git rereads the files that are as new as the index, so its time must stay.
-        copy.set_modified(original.metadata()?.modified()?)
+        let copy = File::create_new(&draft)?;
+        copy.set_permissions(index.metadata()?.permissions())?;
+        copy_with_time(&index, copy)
     };
     copy().with_context(|| format!("cannot copy {}", index.display()))?;
     let git = &git.clone().variable("GIT_INDEX_FILE", &draft);

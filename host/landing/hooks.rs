@@ -53,7 +53,7 @@ impl Hooks {
         // The last is the bridge's own, which turns hooks off.
         let folder = match folders.iter().nth_back(1) {
             Some(folder) => bench.worktree.path.join(folder),
-            None => bench.worktree.checkout()?.common_dir.join("hooks"),
+            None => bench.common_dir.join("hooks"),
         };
         Ok(Hooks { folder, configured })
     }
@@ -79,7 +79,7 @@ impl Hooks {
             let judged = self.run_once(bench, commands, message).await?;
             let kept = watch.keep_edits(&bench.saved_folder).await?;
             bench.note.saved_files.extend(kept.copied.iter().map(|path| kept.folder.join(path)));
-            let after = worktree.work_tree(guard).await?;
+            let after = worktree.files(git).await?.tree;
             if after == tree {
                 return Ok(
                     judged.map_or_else(Judged::Refused, |message| Judged::Passed { tree, message })

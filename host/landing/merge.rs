@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::conflicts::{Conflict, Conflicts};
 use super::objects::{changed, differences, own_commit};
-use crate::git::{Git, records};
+use crate::git::{Git, is_at_least, records};
+
+/// The first git whose `merge-tree` takes trees, and not only commits.
+const MERGES_TREES: (u32, u32) = (2, 45);
 
 pub struct Merged {
     /// With conflicts, its files hold markers.
@@ -14,17 +17,17 @@ pub struct Merged {
     pub conflicts: Option<Conflicts>,
 }
 
-/// The tree `onto`, changed as `work` differs from the commit `base`.
+/// The tree `onto`, changed as `work` differs from the commit `base`. Commits of that which the target lacks stay out.
 pub async fn merge(git: &Git, [base, work, onto]: [&str; 3]) -> Result<Merged> {
-    // With `base` as the only parent of both, git can choose no other: commits of it that the target lacks stay out.
-    let parents = [base];
-    let (ours, theirs) = tokio::try_join!(
-        own_commit(git, onto, &parents, "The target"),
-        own_commit(git, work, &parents, "The work")
-    )?;
-    let merging = git.clone().in_english();
-    let call = merging.call("merge-tree", &["--write-tree", "-z", "--name-only", &ours, &theirs]);
-    let (code, output, errors) = call.status_and_output().await?;
+    let call = git.clone().in_english().call("merge-tree", &["--write-tree", "-z", "--name-only"]);
+    let (call, (ours, theirs)) = if is_at_least(MERGES_TREES).await? {
+        (call.args(["--merge-base", base]), (onto.to_owned(), work.to_owned()))
+    } else {
+        // With `base` as the only parent of both, git can choose no other.
+        let commit = async |tree, message| own_commit(git, tree, &[base], message).await;
+        (call, tokio::try_join!(commit(onto, "The target"), commit(work, "The work"))?)
+    };
+    let (code, output, errors) = call.args([&ours, &theirs]).status_and_output().await?;
     ensure!(code <= 1, "git merge-tree failed: {errors}");
     let mut fields = output.split(|byte| *byte == 0);
     let tree = fields.next().filter(|id| !id.is_empty()).context("git merge-tree gave no tree")?;

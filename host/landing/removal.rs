@@ -159,6 +159,7 @@ async fn remove(
         let saved = files::move_away(&bench.worktree.path, &path, &bench.saved_folder).await?;
         bench.note.saved_files.push(saved);
     }
+    bench.worktree.copy_out_byproducts(&bench.saved_folder).await?;
     bench.worktree.delete_at(work.tip.as_deref(), resume_from).await?;
     Note::remove(&bench.worktree);
     if work.kept.is_some() {

@@ -7,10 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::objects::reference;
-use crate::git::{Checkout, Git, pointer};
+use crate::git::checkout::{is_on, linked_top};
+use crate::git::command::line;
+use crate::git::{Checkout, Git, records};
 
 /// The first with `merge-tree --write-tree`.
-const OLDEST_GIT: [u32; 2] = [2, 38];
+const OLDEST_GIT: (u32, u32) = (2, 38);
 /// Entries of a git directory, and the unfinished operation that each stands for.
 const OPERATIONS: &[(&str, &str)] = &[
     ("rebase-merge", "a rebase"),
@@ -44,6 +46,12 @@ pub struct Follower {
     pub git_dir: PathBuf,
 }
 
+/// What the person's configuration says of making a commit.
+struct Committing {
+    has_identity: bool,
+    signs: bool,
+}
+
 impl Target {
     /// Refuses whatever would stop a commit on that branch later, before a token is spent.
     pub async fn choose(repository: &Path, branch: Option<&str>) -> Result<Target> {
@@ -53,15 +61,10 @@ impl Target {
         })?;
         let wanted = reference(branch.strip_prefix("refs/heads/").unwrap_or(branch));
         let git = Git::at(repository);
-        // Without this, git makes an address up from the machine's name.
-        let guesses = std::env::var_os("EMAIL").is_some_and(|address| !address.is_empty());
-        let strict = git.clone().setting("user.useConfigOnly", &(!guesses).to_string());
-        let (version, listing, author, committer, signs) = tokio::join!(
+        let (version, listing, committing) = tokio::join!(
             require_version(),
             git.call("for-each-ref", &["--format=%(refname) %(symref)", &wanted]).text(),
-            strict.call("var", &["GIT_AUTHOR_IDENT"]).output(),
-            strict.call("var", &["GIT_COMMITTER_IDENT"]).output(),
-            git.call("config", &["--type=bool", "commit.gpgSign"]).answer(),
+            Committing::of(&git),
         );
         version?;
         // A symbolic branch stands for the one that it points to.
@@ -72,12 +75,13 @@ impl Target {
             .with_context(|| {
                 format!("{branch:?} is no local branch of {place}; give one as targetBranch")
             })?;
+        let Committing { has_identity, signs } = committing?;
         ensure!(
-            author.is_ok() && committer.is_ok(),
+            has_identity,
             "git has no identity to commit with in {place}; set user.name and user.email with \
              `git config --global`"
         );
-        Ok(Target { branch, signs: signs?.is_some_and(|value| value.starts_with(b"true")) })
+        Ok(Target { branch, signs })
     }
 
     /// The top of the checkout that a landing would update.
@@ -86,15 +90,33 @@ impl Target {
     }
 }
 
+impl Committing {
+    async fn of(git: &Git) -> Result<Committing> {
+        let keys = r"^(user\.(name|email)|commit\.gpgsign)$";
+        let call = git.call("config", &["-z", "--type=bool-or-str", "--get-regexp", keys]);
+        let listing = call.answer().await?.unwrap_or_default();
+        let last = |key: &str| {
+            records(&listing).filter_map(|it| it.strip_prefix(key.as_bytes())).last().map(line)
+        };
+        // An empty value reads as false.
+        let is_set = |key| last(key).is_some_and(|value| value != "false");
+        let has_identity = is_set("user.name\n") && is_set("user.email\n") || {
+            // Without this, git makes an address up from the machine's name.
+            let guesses = std::env::var_os("EMAIL").is_some_and(|address| !address.is_empty());
+            let strict = git.clone().setting("user.useConfigOnly", &(!guesses).to_string());
+            let ask = |role| strict.call("var", &[role]).output();
+            tokio::try_join!(ask("GIT_AUTHOR_IDENT"), ask("GIT_COMMITTER_IDENT")).is_ok()
+        };
+        Ok(Committing { has_identity, signs: is_set("commit.gpgsign\n") })
+    }
+}
+
 /// The checkout that has `branch`, if any. An error says why the branch must not move now.
 pub async fn follower(repository: &Path, branch: &str) -> Result<Option<Follower>> {
     let source = Checkout::at(repository)
         .with_context(|| format!("{} is no longer a git checkout", repository.display()))?;
-    let linked = source.common_dir.join("worktrees").read_dir().into_iter().flatten().flatten();
-    let git_dirs: Vec<_> =
-        linked.map(|entry| entry.path()).chain([source.common_dir.clone()]).collect();
     let (reference, mut found) = (reference(branch), None::<Follower>);
-    for git_dir in git_dirs {
+    for git_dir in source.linked_git_dirs().chain([source.common_dir.clone()]) {
         let is_claimed = CLAIMING_FILES.iter().any(|name| {
             let text = fs::read_to_string(git_dir.join(name)).unwrap_or_default();
             text.lines().any(|line| line == reference || line == branch)
@@ -126,25 +148,13 @@ pub fn operation(git_dir: &Path) -> Option<&'static str> {
     OPERATIONS.iter().find(|(name, _)| git_dir.join(name).exists()).map(|(_, words)| *words)
 }
 
-pub async fn is_on(git_dir: &Path, branch: &str) -> Result<bool> {
-    let Some(named) = pointer(&git_dir.join("HEAD"), "ref: refs/heads/") else { return Ok(false) };
-    // With references in a table, the file is only a placeholder.
-    if named != Path::new(".invalid") {
-        return Ok(named == Path::new(branch));
-    }
-    let git = Git::at(git_dir).variable("GIT_DIR", git_dir);
-    let named = git.call("symbolic-ref", &["--quiet", "HEAD"]).answer().await?;
-    Ok(named.is_some_and(|named| named.trim_ascii_end() == reference(branch).as_bytes()))
-}
-
 /// `None` for a bare repository, and for a worktree that git is still making.
 async fn top_of(source: &Checkout, git_dir: &Path) -> Result<Option<PathBuf>> {
     if git_dir == source.git_dir {
         return Ok(Some(source.top.clone()));
     }
     if git_dir != source.common_dir {
-        let dot_git = pointer(&git_dir.join("gitdir"), "").map(|path| git_dir.join(path));
-        return Ok(dot_git.and_then(|path| Some(path.parent()?.to_owned())));
+        return Ok(linked_top(git_dir));
     }
     let git = Git::at(git_dir).variable("GIT_DIR", git_dir);
     if git.call("rev-parse", &["--is-bare-repository"]).text().await? == "true" {
@@ -164,11 +174,9 @@ async fn top_of(source: &Checkout, git_dir: &Path) -> Result<Option<PathBuf>> {
 }
 
 async fn require_version() -> Result<()> {
-    let version = crate::git::version().await?;
-    let numbers: Vec<u32> = version.split('.').flat_map(str::parse).collect();
-    let [major, minor] = OLDEST_GIT;
+    let (version, (major, minor)) = (crate::git::version().await?, OLDEST_GIT);
     ensure!(
-        numbers[..] >= OLDEST_GIT[..],
+        crate::git::is_at_least(OLDEST_GIT).await?,
         "landing needs git {major}.{minor} or later, and this is {version}; upgrade it"
     );
     Ok(())

@@ -95,6 +95,7 @@ impl Thread<'_> {
     /// Removes the worktree and its branch if that loses nothing. It needs the lease.
     pub async fn close(&self) -> Result<Removal> {
         let worktree = self.settled().await?;
+        worktree.copy_out_byproducts(&saved_folder(self.state_directory, self.run_id)).await?;
         let kept = worktree.remove_if_nothing_is_lost(self.guard).await?;
         if kept.is_some() {
             return Ok(Removal { kept, ..Removal::default() });

@@ -11,14 +11,12 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::confine::Restrictions;
 use super::layout::{Draft, Layout, Shape};
-use super::output::Ends;
 use super::place::Place;
 use super::withheld::Withheld;
 use super::{Held, Kernel, Level, bubblewrap, seatbelt};
@@ -30,14 +28,12 @@ use crate::owner::Owner;
 use crate::plugins::Backend;
 use crate::policy::Policy;
 use crate::process::lineage::Mark;
-use crate::process::{self, DRAIN_LIMIT, Deadlines, Exit, Keeping, Launch, Tree};
-use crate::secrets::Secrets;
+use crate::process::{self, Deadlines, Exit, Launch, Tree};
 use crate::settings::Settings;
 use crate::{paths, private};
 
 /// A process that outlasts SIGKILL for this long is stuck in the kernel, or is another user's.
 const END_LIMIT: Duration = Duration::from_secs(30);
-const READ_BYTES: usize = 64 << 10;
 
 /// The run whose commands they are.
 pub struct Site<'a> {
@@ -67,43 +63,11 @@ pub struct Commands {
     redirection: Mutex<Weak<Redirection>>,
 }
 
-/// One of the bridge's own, such as a check.
-pub struct Command {
-    pub program: PathBuf,
-    pub arguments: Vec<OsString>,
-    pub cwd: PathBuf,
-    pub variables: Vec<(String, String)>,
-}
-
-pub struct Output {
-    /// Absent when a signal ended it.
-    pub exit_code: Option<i32>,
-    /// The start and the end of both streams, with no terminal escapes and with secrets masked.
-    pub text: String,
-}
-
 #[derive(Clone)]
 pub struct Running {
     pub stop: CancellationToken,
     /// Resolves once its processes are gone, and what they needed in place is put away.
     pub gone: Shared<BoxFuture<'static, Exit>>,
-}
-
-impl Command {
-    /// A line for the system's shell.
-    pub fn line(line: &str, cwd: impl Into<PathBuf>) -> Self {
-        let (shell, flag) = if cfg!(windows) { ("cmd.exe", "/C") } else { ("/bin/sh", "-c") };
-        Self::program(shell, [flag, line], cwd)
-    }
-
-    pub fn program(
-        program: impl Into<PathBuf>,
-        arguments: impl IntoIterator<Item = impl Into<OsString>>,
-        cwd: impl Into<PathBuf>,
-    ) -> Self {
-        let arguments = arguments.into_iter().map(Into::into).collect();
-        Self { program: program.into(), arguments, cwd: cwd.into(), variables: Vec::new() }
-    }
 }
 
 impl Running {
@@ -192,51 +156,6 @@ impl Commands {
     /// The adapter has found that the agent's commands escape the plan.
     pub fn note_escape(&self) {
         self.has_escaped.store(true, Ordering::Relaxed);
-    }
-
-    /// Runs it with no input, and ends what it leaves running. Dropping the future ends it too.
-    pub async fn run(&self, command: Command) -> Result<Output> {
-        let name = command.program.display().to_string();
-        let unstarted = |error| Code::Internal.error(format_args!("cannot run {name}: {error}"));
-        let mut launch = self.launch(command.program, command.arguments, command.cwd);
-        let inherited = std::env::vars_os().filter(|(name, _)| self.withheld.covers(name));
-        launch.variables.extend(inherited.map(|(name, _)| (name.to_string_lossy().into(), None)));
-        launch
-            .variables
-            .extend(command.variables.into_iter().map(|(name, value)| (name, Some(value))));
-        let held = self.confine_command(&mut launch).map_err(unprepared)?;
-        let keeping = Keeping { deadlines: Some(self.deadlines()), merges_output: true };
-        let process::Started { mut stdout, tree, stdin, .. } =
-            process::start_with(launch, keeping).map_err(unstarted)?;
-        drop(stdin);
-        let Running { stop, gone } = self.adopt(tree, held);
-        let _end_if_dropped = stop.drop_guard();
-
-        let (mut ends, mut chunk) = (Ends::default(), Vec::with_capacity(READ_BYTES));
-        let reading = async {
-            while let Ok(1..) = stdout.read_buf(&mut chunk).await {
-                ends.add(&chunk);
-                chunk.clear();
-            }
-        };
-        tokio::select! {
-            biased;
-            () = reading => {}
-            () = gone.clone().then(|_| tokio::time::sleep(DRAIN_LIMIT)) => {}
-        }
-        let exit = gone.await;
-        ends.add(exit.stderr_tail.as_bytes());
-        if exit.code.is_none() {
-            ends.add(format!("\n{name} {}", exit.cause).as_bytes());
-        }
-        let mut secrets = Secrets::of_environment();
-        self.layout
-            .backend
-            .config
-            .env
-            .iter()
-            .for_each(|(name, value)| secrets.learn_named(name, value));
-        Ok(Output { exit_code: exit.code, text: ends.text(&secrets) })
     }
 
     /// Words that run the command after them under the run's plan, without its withheld variables.

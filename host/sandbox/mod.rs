@@ -15,6 +15,7 @@ mod layout;
 #[cfg(target_os = "linux")]
 mod logins;
 mod output;
+mod own_command;
 mod place;
 mod plan;
 mod probe;
@@ -25,7 +26,8 @@ mod withheld;
 use std::path::PathBuf;
 
 pub use boundary::Boundary;
-pub use commands::{Command, Commands, Output, Site};
+pub use commands::{Commands, Site};
+pub use own_command::{Command, Output};
 
 use crate::error::{Code, Result};
 pub use crate::settings::SandboxLevel as Level;

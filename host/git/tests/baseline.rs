@@ -359,6 +359,14 @@ async fn the_diff_makes_the_same_files_whatever_they_hold() {
         write(top, name, [name.as_bytes(), b"\n", &latin].concat());
     }
     write(top, "image", b"\0\x01\x02");
+    let link = |target: &[u8], name: &str| {
+        fs::remove_file(top.join(name)).ok();
+        std::os::unix::fs::symlink(crate::git::path_from(target), top.join(name)).unwrap();
+    };
+    for name in ["relinked", "unlinked", "no longer a link"] {
+        link(&[name.as_bytes(), b"\xe9"].concat(), name);
+    }
+    write(top, "now a link", "plain\n");
     commit(top);
     git(&fixture.root, "clone repository twin");
     let baseline = take(&fixture, "").await;
@@ -375,8 +383,14 @@ async fn the_diff_makes_the_same_files_whatever_they_hold() {
     write(top, "crlf", "one\r\ntwo");
     write(top, "looks like a patch", "diff --git a/x b/x\nBinary files differ\n");
     write(top, crate::git::command::path_from(b"caf\xe9"), "x\n");
-    fs::remove_file(top.join("a")).unwrap();
-    std::os::unix::fs::symlink("b", top.join("a")).unwrap();
+    link(b"b", "a");
+    for name in ["new link", "relinked", "now a link"] {
+        link(b"caf\xe9", name);
+    }
+    for name in ["unlinked", "no longer a link"] {
+        fs::remove_file(top.join(name)).unwrap();
+    }
+    write(top, "no longer a link", "plain\n");
     fs::set_permissions(top.join("b"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
         .unwrap();
 

@@ -197,7 +197,7 @@ impl Making {
         }
         let _lock = lock(&self.source).await?;
         if has_remains || !self.is_from_source {
-            worktree.unregister(&git).await;
+            worktree.unregister(&self.source).await;
         }
         if let Some(start) = &self.start {
             git.call("branch", &["--force", "--no-track", "--", &worktree.branch, start])

@@ -8,11 +8,12 @@ use tokio::sync::MutexGuard;
 
 use super::{Note, Worktree, lock};
 use crate::git::byproducts::Byproducts;
-use crate::git::checkout::Checkout;
+use crate::git::checkout::{Checkout, is_on, linked_top};
 use crate::git::command::{Git, commit_of};
 use crate::git::files::remove_tree;
 use crate::git::guard::Guard;
 use crate::git::losses;
+use crate::paths;
 
 impl Worktree {
     /// Removes the worktree and its branch, or says why they were kept and where.
@@ -56,8 +57,9 @@ impl Worktree {
 
     /// Removes the worktree and its branch, whatever they hold.
     pub async fn delete(&self) -> Result<()> {
-        let tip = self.tip(&repository_of(&self.any_checkout()?)).await?;
-        self.delete_at(tip.as_deref(), None).await
+        let checkout = self.any_checkout()?;
+        let tip = self.tip(&repository_of(&checkout)).await?;
+        self.take_down(&checkout, tip.as_deref(), None).await
     }
 
     /// The same, for a caller that has judged its branch at `tip`.
@@ -99,7 +101,7 @@ impl Worktree {
         tip: Option<&str>,
         held: Option<(File, MutexGuard<'static, ()>)>,
     ) -> Result<()> {
-        let (git, outgoing) = (repository_of(checkout), self.note(Note::Outgoing));
+        let outgoing = self.note(Note::Outgoing);
         let unremovable = || format!("cannot remove {}", self.path.display());
         remove_tree(&outgoing).await.with_context(unremovable)?;
         let lock = match held {
@@ -111,9 +113,9 @@ impl Worktree {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             renamed => renamed.with_context(unremovable)?,
         }
-        self.unregister(&git).await;
+        self.unregister(checkout).await;
         if let Some(tip) = tip {
-            self.delete_branch(&git, tip).await?;
+            self.delete_branch(checkout, tip).await?;
         }
         drop(lock);
         let notes =
@@ -127,22 +129,27 @@ impl Worktree {
         remove_tree(&outgoing).await.with_context(unremovable)
     }
 
-    /// Makes git forget a worktree whose folder is gone. If git does not list it, this fails, which is as good.
-    pub(super) async fn unregister(&self, git: &Git) {
-        let call = git.call("worktree", &["remove", "--force", "--force", "--"]);
-        call.args([&self.path]).output().await.ok();
+    /// Makes git forget a worktree whose folder is gone.
+    pub(super) async fn unregister(&self, source: &Checkout) {
+        for git_dir in source.linked_git_dirs() {
+            if linked_top(&git_dir).is_some_and(|top| paths::real_or_same(top) == self.path) {
+                remove_tree(&git_dir).await.ok();
+            }
+        }
     }
 
     /// `git branch -D` would replace the configuration file, which frees it from every running sandbox's mount.
-    async fn delete_branch(&self, git: &Git, tip: &str) -> Result<()> {
-        let reference = self.reference();
-        let checked_out_in = git.call("for-each-ref", &["--format=%(worktreepath)", &reference]);
-        let listed = checked_out_in.output().await?;
-        // One empty line: it exists, and is checked out nowhere.
-        if listed == b"\n" {
-            git.call("update-ref", &["--no-deref", "-d", &reference, tip]).output().await?;
+    async fn delete_branch(&self, source: &Checkout, tip: &str) -> Result<()> {
+        for git_dir in source.linked_git_dirs().chain([source.common_dir.clone()]) {
+            if is_on(&git_dir, &self.branch).await? {
+                return Ok(());
+            }
         }
-        Ok(())
+        let (git, reference) = (repository_of(source), self.reference());
+        match git.call("update-ref", &["--no-deref", "-d", &reference, tip]).output().await {
+            Err(error) if self.tip(&git).await?.is_some() => Err(error),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -67,6 +67,26 @@ fn what_the_agent_may_have_meant_to_land_is_saved_and_named() {
 }
 
 #[test]
+fn a_file_that_appeared_during_a_check_outlasts_its_worktree() {
+    let rig = repository(&[(".gitignore", "built\n")]);
+    let bridge = rig.open();
+    let check = "mkdir -p notes; echo mine > notes/todo; touch built";
+    for (command, ending) in [
+        ("touch a", json!({"land": true})),
+        ("true", json!({})),
+        ("touch b", json!({"discard": true})),
+    ] {
+        let arguments = json!({"worktree": true, "check": check, "land": ending["land"] == true});
+        let run = rig.run(&bridge, &[rig.backend.shell(command)], arguments);
+        bridge.call_on("close", &run, json!({"discard": ending["discard"] == true}));
+        assert!(!worktree(&run).exists());
+        let copies = rig.path(Rig::STATE_DIR).join("saved").join(run["runId"].text());
+        assert_eq!(rig.listing(copies.join("byproducts")), ["notes"]);
+        assert_eq!(rig.contents(copies.join("byproducts/notes/todo")), "mine\n");
+    }
+}
+
+#[test]
 fn an_edit_that_a_hook_takes_back_is_saved() {
     let rig = repository(&[("base", "one\n")]);
     let hook = rig.program("hook", "git checkout HEAD -- base");
