@@ -63,11 +63,41 @@ fn record(mut rig: Rig, adapter: &str) {
     for private in repository.iter().map(|path| path.to_str().unwrap()).chain(["key-of-the-rig"]) {
         assert!(!text.contains(private), "the recording holds {private}");
     }
-    if std::env::var_os("BRIDGE_RECORD").is_some() {
-        fs::write(fixture(adapter), text).unwrap();
+    let trimmed = rig.file("trimmed.jsonl", String::from_iter(text.lines().map(without_prose)));
+    for file in [&file, &trimmed] {
+        let replayed = succeeds(&rig, &["replay", file.to_str().unwrap(), "--quiet"]);
+        assert!(replayed.starts_with("No difference in "), "{replayed}");
     }
-    let replayed = succeeds(&rig, &["replay", file.to_str().unwrap(), "--quiet"]);
-    assert!(replayed.starts_with("No difference in "), "{replayed}");
+    if std::env::var_os("BRIDGE_RECORD").is_some() {
+        fs::copy(trimmed, fixture(adapter)).unwrap();
+    }
+}
+
+/// A line of a recording without the agent's own prompts and help texts, which are not ours to keep.
+fn without_prose(line: &str) -> String {
+    let mut step: Value = serde_json::from_str(line).unwrap();
+    for kind in ["/input/Frames", "/input/Completed"] {
+        step.pointer_mut(kind).into_iter().for_each(|input| leave_out_prose("", input));
+    }
+    format!("{step}\n")
+}
+
+fn leave_out_prose(key: &str, value: &mut Value) {
+    const KEYS: [&str; 6] =
+        ["argumentHint", "description", "menuDescription", "migrationMarkdown", "prompt", "system"];
+    match value {
+        Value::String(text) => match serde_json::from_str::<Value>(text) {
+            Ok(mut inner) if inner.is_object() || inner.is_array() => {
+                leave_out_prose("", &mut inner);
+                *text = inner.to_string();
+            }
+            _ if KEYS.contains(&key) && text.contains(' ') => *text = "Left out.".into(),
+            _ => {}
+        },
+        Value::Array(items) => items.iter_mut().for_each(|item| leave_out_prose(key, item)),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, it)| leave_out_prose(key, it)),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
 }
 
 #[test]
