@@ -69,6 +69,14 @@ impl Bench {
         Ok(Bench { worktree, guard, git, source, git_dir, common_dir, note, saved_folder })
     }
 
+    /// Call it after any command of the run's, which can name a new filter in the worktree's own configuration.
+    pub async fn confine_anew(&mut self) -> Result<()> {
+        if self.git_dir.join("config.worktree").exists() {
+            self.git = self.worktree.git(&self.guard).await?;
+        }
+        Ok(())
+    }
+
     pub fn save_note(&self) -> Result<()> {
         self.note.write(&self.worktree)
     }
@@ -227,6 +235,7 @@ impl Bench {
 
     /// Finishes whatever a cancel or a kill has cut short.
     pub async fn settle(&mut self) -> Result<()> {
+        self.confine_anew().await?;
         if let Some(Shift { from, to, .. }) = &self.note.shift {
             self.remove_own_locks();
             let now = self.worktree.files(&self.git).await?.tree;

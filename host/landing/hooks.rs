@@ -71,6 +71,7 @@ impl Hooks {
         message: &str,
     ) -> Result<Judged> {
         let mut tree = tree.to_owned();
+        bench.confine_anew().await?;
         for _ in 0..MAX_ROUNDS {
             let (git, worktree, guard) = (&bench.git, &bench.worktree, &bench.guard);
             // Hooks ask git what is unstaged, and it takes a file that it has not read for that.
@@ -79,7 +80,9 @@ impl Hooks {
             let judged = self.run_once(bench, commands, message).await?;
             let kept = watch.keep_edits(&bench.saved_folder).await?;
             bench.note.saved_files.extend(kept.copied.iter().map(|path| kept.folder.join(path)));
-            let after = worktree.files(git).await?.tree;
+            bench.confine_anew().await?;
+            let git = &bench.git;
+            let after = bench.worktree.files(git).await?.tree;
             if after == tree {
                 return Ok(
                     judged.map_or_else(Judged::Refused, |message| Judged::Passed { tree, message })

@@ -38,6 +38,7 @@ pub async fn after_landing(
     let (mut saved, mut warning) = (None, None);
     let remove = async {
         ensure!(!bench.git_dir.join("locked").exists(), "it is locked");
+        bench.confine_anew().await?;
         let (work, leftovers, mut strays) = survey(bench).await?;
         ensure!(work.tree == tree, "its files have changed since they landed");
         strays.extend(bench.abandoned_tip(&work).await?);

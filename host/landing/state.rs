@@ -178,6 +178,7 @@ impl State {
             return Ok(true);
         }
         self.lease = None;
+        bench.confine_anew().await?;
         place.enter(Stage::Aside).await?;
         place.turn(1).await?;
         let tip = objects::tip(&bench.source, &job.target.branch).await?;
@@ -199,6 +200,7 @@ impl State {
             return Ok(Prepared::Stale);
         };
         if candidate.is_outdated {
+            bench.confine_anew().await?;
             candidate.tree = bench.worktree.files(&bench.git).await?.tree;
         }
         if job.parallel_checks > 1 {

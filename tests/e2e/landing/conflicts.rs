@@ -94,3 +94,21 @@ fn markers_from_the_agents_own_git_never_land() {
     let (rig, run) = clash(command, |_| (), "echo both > file");
     assert_landed(&rig, &run);
 }
+
+#[test]
+fn a_git_that_merges_only_commits_finds_the_same_conflict() {
+    let mut rig = repository(&[("file", "one\n")]);
+    let path = rig.env["PATH"].display().to_string();
+    let older = format!(
+        "case \"$*\" in *' version') echo git version 2.38.0;; *--merge-base*) exit 129;; \
+         *) PATH='{path}' exec git \"$@\";; esac"
+    );
+    rig.program("bin/git", &older);
+    rig.set_env("PATH", format!("{}:{path}", rig.path("bin").display()));
+    let bridge = rig.open();
+    let (clashing, apart) =
+        (worked(&rig, &bridge, "echo a > file"), worked(&rig, &bridge, "touch b"));
+    person_edits(&rig);
+    assert_landed(&rig, &land(&bridge, &apart, json!({})));
+    assert_failed(&land(&bridge, &clashing, json!({"maxFixes": 0})), "land-failed", "in file");
+}

@@ -58,3 +58,39 @@ fn large_files_land_as_pointers_from_the_first_one_on() {
     assert_landed(&rig, &clash(&rig, JOIN_VERSIONS));
     assert_eq!(rig.contents("work/a.key"), "person\nagent\n");
 }
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_filter_that_is_configured_during_a_landing_is_confined_too() {
+    for planter in ["check", "hook", "agent"] {
+        let rig = repository(&[("file", "one\n")]);
+        git(&rig, "config extensions.worktreeConfig true");
+        let (mark, ran) = (rig.path("work/escaped"), rig.outside.join("ran"));
+        let plant = format!(
+            "git config --worktree filter.late.clean 'touch {} {}; cat' && echo '* filter=late' > \
+             $(git rev-parse --absolute-git-dir)/attributes && git config --worktree \
+             core.attributesFile $(git rev-parse --absolute-git-dir)/attributes && touch -d 2001-01-01 file",
+            ran.display(),
+            mark.display()
+        );
+        let pick =
+            |name: &str, other: &str| if planter == name { &plant } else { other }.to_owned();
+        if planter == "hook" {
+            rig.program("work/.git/hooks/pre-commit", &plant);
+        }
+        let (bridge, gate) = (rig.open(), rig.gate());
+        let steps = [
+            rig.backend.write("file", "agent\n"),
+            Step::text("first").after(&gate),
+            rig.backend.shell(&format!("echo both > file && {}", pick("agent", "true"))),
+        ];
+        let check = format!("! grep -q both file || {{ {}; }}", pick("check", "true"));
+        let run = rig.start(&bridge, &steps, json!({"land": true, "check": check}));
+        gate.await_arrivals(1);
+        commit(&rig, &[("file", "person\n")]);
+        gate.open();
+        let run = bridge.finish(&run);
+        assert_landed(&rig, &run);
+        assert_eq!((ran.exists(), mark.exists()), (true, false), "by the {planter}");
+    }
+}

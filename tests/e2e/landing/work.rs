@@ -51,8 +51,10 @@ fn a_start_with_no_branch_or_no_identity_is_refused() {
     assert_has(&refused(json!({"land": true, "targetBranch": "--force"})), &["--force"]);
     git(&rig, "switch --detach");
     assert_has(&refused(json!({"land": true})), &["targetBranch"]);
-    rig.file("home/.gitconfig", "");
-    assert_has(&refused(json!({"land": true, "targetBranch": "main"})), &["user.email"]);
+    for config in ["", "[user]\nname = A\n", "[user]\nname = A\nemail = a@example.com\nname =\n"] {
+        rig.file("home/.gitconfig", config);
+        assert_has(&refused(json!({"land": true, "targetBranch": "main"})), &["user.email"]);
+    }
 }
 
 #[test]
