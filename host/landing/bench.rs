@@ -127,12 +127,12 @@ impl Bench {
         Ok(())
     }
 
-    /// The tip of `branch`. Git is not asked if the branch's file shows that it is still at `last`.
-    pub async fn tip_since(&self, branch: &str, last: &Point) -> Result<Point> {
-        let file = self.common_dir.join(reference(branch));
-        match pointer(&file, "").is_some_and(|commit| commit == Path::new(&last.commit)) {
-            true => Ok(last.clone()),
-            false => objects::tip(&self.source, branch).await,
+    /// The tip of `branch`. Git is not asked if the branch's file names one of the `likely`.
+    pub async fn tip(&self, branch: &str, likely: &[Option<&Point>]) -> Result<Point> {
+        let named = pointer(&self.common_dir.join(reference(branch)), "").unwrap_or_default();
+        match likely.iter().flatten().find(|point| named == Path::new(&point.commit)) {
+            Some(&point) => Ok(point.clone()),
+            None => objects::tip(&self.source, branch).await,
         }
     }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 
 use super::bench::Bench;
 use super::helper::Helper;
@@ -17,6 +18,9 @@ use super::{message, target, unfit};
 use crate::checks::{self, Site};
 use crate::git::{Checkout, Git, losses};
 use crate::leases::{Claim, Lease, Request};
+
+/// The last that this process made for a target, and so most likely the next landing's parent.
+static NEWEST_COMMIT: Mutex<Option<Point>> = Mutex::new(None);
 
 #[derive(Default)]
 pub struct State {
@@ -94,7 +98,8 @@ impl State {
 
             let support = place.turn(job.parallel_checks).await?;
             place.enter(Stage::Waiting).await?;
-            let tip = bench.tip_since(branch, &work.base).await?;
+            let newest = NEWEST_COMMIT.lock().clone();
+            let tip = bench.tip(branch, &[Some(&work.base), newest.as_ref()]).await?;
             let onto = support.filter(|point| point.tree != tip.tree).unwrap_or(tip.clone());
             let stacked_on = (onto != tip).then_some(tip.commit);
             let merged = bench.merge(&work, &onto).await?;
@@ -210,10 +215,8 @@ impl State {
             return Ok(Prepared::Stale);
         }
         let (repository, branch) = (&job.worktree.repository, &job.target.branch);
-        let (tip, follower) = tokio::try_join!(
-            bench.tip_since(branch, &candidate.onto),
-            target::follower(repository, branch)
-        )?;
+        let tip = bench.tip(branch, &[Some(&candidate.onto)]).await?;
+        let follower = target::follower(repository, branch).await?;
         if tip.tree != candidate.onto.tree {
             return Ok(Prepared::Stale);
         }
@@ -251,6 +254,8 @@ impl State {
         let signing = if job.target.signs { "--gpg-sign" } else { "--no-gpg-sign" };
         let call = git.call("commit-tree", &[signing, "-p", &tip.commit, &candidate.tree]);
         let commit = call.input(candidate.message.clone().into()).text().await?;
+        *NEWEST_COMMIT.lock() =
+            Some(Point { commit: commit.clone(), tree: candidate.tree.clone() });
         let intent = Intent {
             run_id: job.run_id.clone(),
             repository: repository.clone(),

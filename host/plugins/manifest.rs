@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use wasmparser::{Parser, Payload};
+use wasmparser::{Chunk, Parser, Payload};
 
 pub const SECTION: &str = "coder-mcp-bridge:manifest";
 /// Where the SDK says which WIT version it has.
@@ -153,22 +153,12 @@ impl Manifest {
             "it is a core module, not a component; build it with `coder-mcp-bridge adapter build`"
         );
         ensure!(Parser::is_component(component), "it is not a WebAssembly file");
-        let (mut section, mut stamp) = (None, None);
-        for payload in Parser::new(0).parse_all(component) {
-            match payload {
-                Ok(Payload::CustomSection(found)) if found.name() == SECTION => {
-                    section = Some(found.data())
-                }
-                Ok(Payload::CustomSection(found)) if found.name() == API_SECTION => {
-                    stamp = Some(String::from_utf8_lossy(found.data()).into_owned())
-                }
-                Ok(_) => {}
-                Err(error) => bail!("it is damaged, or only half copied: {error}"),
-            }
-        }
-        let section =
-            section.with_context(|| format!("it has no manifest (custom section {SECTION})"))?;
-        let manifest = Self::stamped(&String::from_utf8_lossy(section), stamp)?;
+        let sections = custom_sections(component)
+            .map_err(|error| anyhow!("it is damaged, or only half copied: {error}"))?;
+        let text_of = |name| sections.get(name).map(|data| String::from_utf8_lossy(data));
+        let section = text_of(SECTION)
+            .with_context(|| format!("it has no manifest (custom section {SECTION})"))?;
+        let manifest = Self::stamped(&section, text_of(API_SECTION).map(Into::into))?;
         ensure!(!manifest.api.is_empty(), "its manifest has no api; add api = \"1.1\"");
         Ok(manifest)
     }
@@ -256,4 +246,28 @@ impl Default for Capabilities {
             others: Map::new(),
         }
     }
+}
+
+/// The last of each name. It steps over the code, which is nearly all of the file.
+fn custom_sections(mut rest: &[u8]) -> Result<BTreeMap<&str, &[u8]>> {
+    let (mut parsers, mut sections) = (vec![Parser::new(0)], BTreeMap::new());
+    while let Some(parser) = parsers.last_mut() {
+        let Chunk::Parsed { consumed, payload } = parser.parse(rest, true)? else {
+            bail!("it ends too soon");
+        };
+        rest = &rest[consumed..];
+        match payload {
+            Payload::CustomSection(found) => drop(sections.insert(found.name(), found.data())),
+            Payload::ModuleSection { parser, .. } | Payload::ComponentSection { parser, .. } => {
+                parsers.push(parser);
+            }
+            Payload::CodeSectionStart { size, .. } => {
+                parser.skip_section();
+                rest = rest.get(size as usize..).context("it ends too soon")?;
+            }
+            Payload::End(_) => drop(parsers.pop()),
+            _ => {}
+        }
+    }
+    Ok(sections)
 }

@@ -15,6 +15,9 @@ use crate::plugins::Backend;
 use crate::policy::{Policy, Root};
 use crate::settings::Settings;
 
+/// In a git directory. They are not worth a mount, each of which slows every command.
+const UNUSED_BY_GIT: [&str; 2] = ["branches", "description"];
+
 /// What a run's plans are made from. They are made anew for each command, as folders come and go.
 #[derive(Clone)]
 pub struct Layout {
@@ -236,6 +239,8 @@ impl Draft {
             // Each commit locks `packed-refs`, and prints an error if it cannot make a file beside it.
             let entries = linked.common_dir.read_dir()?.flatten().map(|entry| entry.path());
             let entries = entries.filter(|entry| !entry.is_symlink() && !is_fleeting(entry));
+            let entries =
+                entries.filter(|entry| !UNUSED_BY_GIT.iter().any(|it| entry.ends_with(it)));
             let entries = Vec::from_iter(entries.filter(|entry| !plan.is_writable(entry)));
             plan.set(&linked.common_dir, Access::Writable);
             entries.iter().chain(&linked.persons_branch()).for_each(|path| plan.protect(path));

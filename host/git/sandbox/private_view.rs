@@ -53,7 +53,9 @@ pub fn furnish(git_dir: &Path, common_dir: &Path, is_fresh: bool) -> io::Result<
     ] {
         private::create_directory(&folder.join(name))?;
         let entries = common_dir.join(name).read_dir().into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| entry.file_name() != but) {
+        let is_sample =
+            |path: PathBuf| name == "hooks" && path.extension() == Some("sample".as_ref());
+        for entry in entries.filter(|entry| entry.file_name() != but && !is_sample(entry.path())) {
             link(&entry.path(), &folder.join(name).join(entry.file_name()))?;
         }
     }

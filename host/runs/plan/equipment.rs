@@ -40,8 +40,8 @@ impl Equipment {
                 backends::probe(bridge, &backend).await?;
             }
             validation::check_capabilities(&spec, &backend)?;
-            sandbox::available(spec.settings.sandbox).await?;
             if spec.settings.sandbox == Level::Agent {
+                sandbox::available(Level::Agent).await?;
                 backend.check_mounts()?;
             }
         }

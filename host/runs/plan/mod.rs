@@ -32,10 +32,10 @@ const MAX_SUBJECT_CHARS: usize = 72;
 
 pub async fn equip(bridge: &Arc<Bridge>, request: Start, job: Job) -> Result<Equipment> {
     validation::check_limits(&request)?;
-    // The sandbox's first trial takes about as long as the catalog, and a success is remembered.
+    // The sandbox's first trial is then over by the time that the run needs it.
     let likely = request.sandbox.map_or(bridge.settings.sandbox, |_| Level::of(request.sandbox));
-    let (catalog, _) = tokio::join!(bridge.plugins.catalog(), sandbox::available(likely));
-    let catalog = catalog?;
+    tokio::spawn(sandbox::available(likely));
+    let catalog = bridge.plugins.catalog().await?;
     let spec = plan(bridge, &catalog, request, job).await?;
     Equipment::gather(bridge, catalog, spec).await
 }
