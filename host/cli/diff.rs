@@ -14,5 +14,5 @@ pub async fn run(bridge: &Bridge, name: RunName) -> Result<()> {
         let note = "There is nothing to land. `show --diff` has what one run changed.";
         return Ok(Stream::Err.lines(Tone::Plain.lines(note)).await?);
     }
-    print_diff(&changes.diff).await
+    print_diff(&changes.diff, changes.diff_is_partial).await
 }

@@ -51,7 +51,7 @@ pub async fn run(bridge: &Arc<Bridge>, options: Options) -> Result<()> {
                 words::name(&record)
             )
         })?;
-        return print_diff(&diff).await;
+        return print_diff(&diff, record.changes.is_some_and(|it| it.diff_is_partial)).await;
     }
     let mut lines = facts(&record);
     lines.extend(report::troubles(&record, &blockers));
@@ -85,9 +85,15 @@ fn facts(record: &Record) -> Vec<Line> {
     facts.into_iter().flatten().collect()
 }
 
-pub async fn print_diff(diff: &str) -> Result<()> {
-    if !Stream::Out.has_colour() {
-        return Ok(Stream::Out.document(diff).await?);
+pub async fn print_diff(diff: &str, is_partial: bool) -> Result<()> {
+    match Stream::Out.has_colour() {
+        true => Stream::Out.lines(report::diff(diff)).await?,
+        false => Stream::Out.document(diff).await?,
     }
-    Ok(Stream::Out.lines(report::diff(diff)).await?)
+    let note = "This diff is not the whole change, which is too large. `git apply` cannot make the \
+                same files from it: take them from the run's directory, or land the run.";
+    if is_partial {
+        Stream::Err.lines(Tone::Warning.lines(note)).await?;
+    }
+    Ok(())
 }

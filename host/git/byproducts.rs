@@ -1,6 +1,6 @@
 //! The files that a set-up, a check or `.worktreeinclude` made. They are nobody's work until they are edited.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -24,6 +24,8 @@ pub struct Byproducts {
     stamps: BTreeMap<GitPath, Stamp>,
     /// For those that git does not ignore: an agent that runs the same build again has edited nothing.
     digests: BTreeMap<GitPath, String>,
+    /// Those that were written while a command ran, outside ignored folders. A person may have done that.
+    doubtful: BTreeSet<GitPath>,
 }
 
 impl Byproducts {
@@ -84,9 +86,13 @@ impl Byproducts {
         })
     }
 
-    /// Those that git did not ignore, and that nobody has edited.
-    pub(super) fn not_ignored(&self, top: &Path) -> impl Iterator<Item = PathBuf> {
-        self.digests.keys().filter(move |path| self.has(top, path)).map(GitPath::path)
+    pub(super) fn doubt(&mut self, path: &GitPath) {
+        self.doubtful.extend((self.doubtful.len() < MAX_FILES).then(|| path.clone()));
+    }
+
+    /// Without those that have been edited since, and are work.
+    pub(super) fn doubtful(&self, top: &Path) -> impl Iterator<Item = PathBuf> {
+        self.doubtful.iter().filter(move |path| self.has(top, path)).map(GitPath::path)
     }
 
     pub(super) fn forget_edited(&mut self, top: &Path) {
@@ -94,6 +100,7 @@ impl Byproducts {
             self.stamps.keys().filter(|path| !self.has(top, path)).cloned().collect();
         for path in edited {
             self.stamps.remove(&path);
+            self.doubtful.remove(&path);
             self.digests.remove(&path);
         }
     }

@@ -61,10 +61,10 @@ impl Checkout {
             .offline()
     }
 
-    /// Those of all the repository's linked worktrees.
-    pub fn linked_git_dirs(&self) -> impl Iterator<Item = PathBuf> + use<> {
+    /// Those of all the repository's checkouts.
+    pub fn all_git_dirs(&self) -> impl Iterator<Item = PathBuf> + use<> {
         let entries = self.common_dir.join("worktrees").read_dir().into_iter().flatten().flatten();
-        entries.map(|entry| entry.path())
+        entries.map(|entry| entry.path()).chain([self.common_dir.clone()])
     }
 
     /// Whether the repository knows this as a worktree of its own. Anyone can write a `.git` file that says so.

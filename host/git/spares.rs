@@ -54,7 +54,7 @@ impl Worktree {
     pub async fn copy_out_byproducts(&self, saved: &Path) -> Result<()> {
         let (top, folder) = (self.path.clone(), saved.join(BYPRODUCTS_FOLDER));
         let byproducts = self.byproducts().await?;
-        let copy = move || copy_small(&top, byproducts.not_ignored(&top), &folder);
+        let copy = move || copy_small(&top, byproducts.doubtful(&top), &folder);
         Ok(tokio::task::spawn_blocking(copy).await?)
     }
 }

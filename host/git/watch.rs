@@ -218,8 +218,10 @@ impl Before {
     /// A moved file is work under its new name, unless the old is to come back.
     async fn remember_byproducts(&self, undoes_moves: bool) -> Result<(Vec<Edit>, Vec<Edit>)> {
         let place = self.baseline.place.clone();
-        let ((differences, checkouts), mut roots) =
+        let ((differences, checkouts), ignored) =
             tokio::try_join!(edits_since(&self.baseline), self.ignored_now())?;
+        let (folders, mut roots): (Vec<_>, Vec<_>) =
+            ignored.into_iter().partition(|path| path.0.ends_with(b"/"));
         roots.extend(checkouts);
         let (mut made, mut edits, mut overwritten) = (Vec::new(), Vec::new(), Vec::new());
         for edit in differences {
@@ -243,14 +245,20 @@ impl Before {
         }
         let (mut byproducts, old) = (self.byproducts.clone(), self.ignored.clone());
         let remember = move || {
-            for path in files_in(&place, roots) {
+            let in_folders = files_in(&place, folders).into_iter().map(|path| (path, false));
+            let others = files_in(&place, roots).into_iter().map(|path| (path, true));
+            for (path, is_in_view) in in_folders.chain(others) {
                 if (byproducts.names(&path) || !old.as_ref().is_some_and(|old| old.contains(&path)))
                     && let Some(stamp) = Stamp::at(&place.top.join(path.path()))
                 {
+                    if is_in_view && !byproducts.has(&place.top, &path) {
+                        byproducts.doubt(&path);
+                    }
                     byproducts.add(path, stamp);
                 }
             }
             for path in made {
+                byproducts.doubt(&path);
                 byproducts.add_with_digest(&place.top, path);
             }
             let is_unneeded = byproducts.is_empty() && !place.byproducts_file.exists();

@@ -69,7 +69,7 @@ pub async fn inspect(bridge: &Bridge, name_or_file: &str, as_json: bool) -> Resu
 
 pub async fn remove(bridge: &Bridge, name: &str) -> Result<()> {
     manifest::check_name(name)?;
-    let in_use = async || anyhow::Ok(bridge.plugins.catalog().await?.adapter(name).cloned());
+    let in_use = async || anyhow::Ok(bridge.plugins.vetted_catalog().await?.adapter(name).cloned());
     // A broken file has no name inside, and is known by its own.
     let by_name = bridge.settings.plugin_directory.join(format!("{name}.wasm"));
     let adapter = in_use().await?;

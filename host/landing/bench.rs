@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::files::{self, Found};
 use super::merge::{Merged, merge};
@@ -13,7 +13,7 @@ use super::note::{Note, Shift};
 use super::objects::{self, Difference, Point, differences, own_commit, reference};
 use super::stack::OwnWork;
 use super::submodules;
-use crate::git::checkout::is_on;
+use crate::git::checkout::{is_on, linked_top};
 use crate::git::{Checkout, Files, Fork, Git, Guard, Worktree, path_from, pointer};
 
 /// The most subjects of the agent's commits that a message lists.
@@ -191,6 +191,7 @@ impl Bench {
         onto: &Point,
         stacked_on: Option<String>,
     ) -> Result<()> {
+        self.ensure_branch_is_its_alone().await?;
         let differences = differences(&self.git, &work.tree, &merged.tree).await?;
         submodules::fetch(&self.worktree, &differences).await?;
         let mut note = self.note.clone();
@@ -237,6 +238,7 @@ impl Bench {
     pub async fn settle(&mut self) -> Result<()> {
         self.confine_anew().await?;
         if let Some(Shift { from, to, .. }) = &self.note.shift {
+            self.ensure_branch_is_its_alone().await?;
             self.remove_own_locks();
             let now = self.worktree.files(&self.git).await?.tree;
             let (planned, done) = tokio::try_join!(
@@ -372,6 +374,19 @@ impl Bench {
         }
         if difference.new.is_none() {
             files::remove(top, &path).await?;
+        }
+        Ok(())
+    }
+
+    /// A shift moves the branch, which would leave another checkout of it with the wrong files.
+    async fn ensure_branch_is_its_alone(&self) -> Result<()> {
+        let (checkout, branch) = (self.worktree.checkout()?, &self.worktree.branch);
+        for git_dir in checkout.all_git_dirs().filter(|git_dir| *git_dir != self.git_dir) {
+            ensure!(
+                !is_on(&git_dir, branch).await?,
+                "its branch {branch} is checked out in {} too; switch that to another",
+                linked_top(&git_dir).as_deref().or(git_dir.parent()).unwrap_or(&git_dir).display()
+            );
         }
         Ok(())
     }

@@ -124,7 +124,11 @@ async fn switch(
     };
     if is_refusal(&error) {
         refuse_if_any(follower, &edited(git, differences, &[old]).await?)?;
-        return Err(error.context(format!("cannot update {}", follower.top.display())));
+        return Err(error.context(format!(
+            "cannot update {}, where a file may have edits that `git status` hides, as \
+             assume-unchanged and skip-worktree do",
+            follower.top.display()
+        )));
     }
     let written: Vec<&Difference> = (differences.iter())
         .zip(before.iter().zip(stamps(&follower.top, differences)))

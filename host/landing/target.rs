@@ -116,7 +116,7 @@ pub async fn follower(repository: &Path, branch: &str) -> Result<Option<Follower
     let source = Checkout::at(repository)
         .with_context(|| format!("{} is no longer a git checkout", repository.display()))?;
     let (reference, mut found) = (reference(branch), None::<Follower>);
-    for git_dir in source.linked_git_dirs().chain([source.common_dir.clone()]) {
+    for git_dir in source.all_git_dirs() {
         let is_claimed = CLAIMING_FILES.iter().any(|name| {
             let text = fs::read_to_string(git_dir.join(name)).unwrap_or_default();
             text.lines().any(|line| line == reference || line == branch)

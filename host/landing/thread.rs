@@ -11,6 +11,9 @@ use super::removal::{self, Removal};
 use crate::git::{BRANCH_PREFIX, Changes, Git, Guard, OTHER_BRANCH_PREFIX, Worktree, commit_of};
 use crate::paths;
 
+/// After one over a binary or a deleted file, the worktree's files may show no work.
+const CONFLICT: &str = "work that met a conflict, and has not landed";
+
 /// A worktree, and the run in whose name things are saved.
 pub struct Thread<'a> {
     pub worktree: &'a Worktree,
@@ -81,8 +84,12 @@ impl Thread<'_> {
 
     /// What keeps [`Thread::close`] from removing it. It changes nothing.
     pub async fn losses(&self) -> Result<Vec<String>> {
-        let base = Note::read(self.worktree)?.base.unwrap_or(self.worktree.base_commit.clone());
-        Worktree { base_commit: base, ..self.worktree.clone() }.losses(self.guard).await
+        let note = Note::read(self.worktree)?;
+        let base_commit = note.base.unwrap_or(self.worktree.base_commit.clone());
+        let mut losses =
+            Worktree { base_commit, ..self.worktree.clone() }.losses(self.guard).await?;
+        losses.extend(note.conflicts.map(|_| CONFLICT.into()));
+        Ok(losses)
     }
 
     /// Of the worktree's files, in bytes.
@@ -95,6 +102,10 @@ impl Thread<'_> {
     /// Removes the worktree and its branch if that loses nothing. It needs the lease.
     pub async fn close(&self) -> Result<Removal> {
         let worktree = self.settled().await?;
+        if self.exists() && Note::read(&worktree)?.conflicts.is_some() {
+            let kept = Some(worktree.why_kept(CONFLICT));
+            return Ok(Removal { kept, ..Removal::default() });
+        }
         worktree.copy_out_byproducts(&saved_folder(self.state_directory, self.run_id)).await?;
         let kept = worktree.remove_if_nothing_is_lost(self.guard).await?;
         if kept.is_some() {

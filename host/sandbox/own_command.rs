@@ -55,8 +55,10 @@ struct Process {
 impl Command {
     /// A line for the system's shell.
     pub fn line(line: &str, cwd: impl Into<PathBuf>) -> Self {
-        let (shell, flag) = if cfg!(windows) { ("cmd.exe", "/C") } else { ("/bin/sh", "-c") };
-        Self::program(shell, [flag, line], cwd)
+        match cfg!(windows) {
+            true => Self::program("cmd.exe", ["/C", line], cwd),
+            false => Self::program("/bin/sh", ["-c", "--", line], cwd),
+        }
     }
 
     pub fn program(

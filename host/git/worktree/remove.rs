@@ -18,14 +18,11 @@ use crate::paths;
 impl Worktree {
     /// Removes the worktree and its branch, or says why they were kept and where.
     pub async fn remove_if_nothing_is_lost(&self, guard: &Guard) -> Result<Option<String>> {
-        let kept = |reasons: &str| {
-            format!("kept {} on branch {}: {reasons}", self.path.display(), self.branch)
-        };
         if !self.is_whole() {
             return self.remove_remains().await;
         }
         let Ok(checkout) = self.checkout() else {
-            return Ok(Some(kept("git no longer knows it as a worktree")));
+            return Ok(Some(self.why_kept("git no longer knows it as a worktree")));
         };
         let inside = self.git(guard).await?;
         let mut reasons = losses::in_files(&inside, self, guard).await?;
@@ -34,7 +31,7 @@ impl Worktree {
         let (tip, head) = tokio::try_join!(self.tip(&inside), commit_of(&inside, "HEAD"))?;
         reasons.extend(losses::in_commits(&inside, self, tip.as_deref(), head.as_deref()).await?);
         if !reasons.is_empty() {
-            return Ok(Some(kept(&reasons.join("; "))));
+            return Ok(Some(self.why_kept(&reasons.join("; "))));
         }
         // A resumed thread then finds its commits, though they were merged and its branch was deleted.
         if let Some(head) = head.filter(|head| *head != self.base_commit) {
@@ -42,6 +39,10 @@ impl Worktree {
         }
         self.take_down(&checkout, tip.as_deref(), Some(lock)).await?;
         Ok(None)
+    }
+
+    pub fn why_kept(&self, reasons: &str) -> String {
+        format!("kept {} on branch {}: {reasons}", self.path.display(), self.branch)
     }
 
     /// What would keep it, as of now.
@@ -131,7 +132,7 @@ impl Worktree {
 
     /// Makes git forget a worktree whose folder is gone.
     pub(super) async fn unregister(&self, source: &Checkout) {
-        for git_dir in source.linked_git_dirs() {
+        for git_dir in source.all_git_dirs().filter(|git_dir| *git_dir != source.common_dir) {
             if linked_top(&git_dir).is_some_and(|top| paths::real_or_same(top) == self.path) {
                 remove_tree(&git_dir).await.ok();
             }
@@ -140,7 +141,7 @@ impl Worktree {
 
     /// `git branch -D` would replace the configuration file, which frees it from every running sandbox's mount.
     async fn delete_branch(&self, source: &Checkout, tip: &str) -> Result<()> {
-        for git_dir in source.linked_git_dirs().chain([source.common_dir.clone()]) {
+        for git_dir in source.all_git_dirs() {
             if is_on(&git_dir, &self.branch).await? {
                 return Ok(());
             }

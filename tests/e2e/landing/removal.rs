@@ -68,9 +68,12 @@ fn what_the_agent_may_have_meant_to_land_is_saved_and_named() {
 
 #[test]
 fn a_file_that_appeared_during_a_check_outlasts_its_worktree() {
-    let rig = repository(&[(".gitignore", "built\n")]);
+    let rig = repository(&[(".gitignore", "built/\n*.env\n"), (".worktreeinclude", "*.env\n")]);
+    rig.file("work/edited.env", "one\n");
+    rig.file("work/same.env", "one\n");
     let bridge = rig.open();
-    let check = "mkdir -p notes; echo mine > notes/todo; touch built";
+    let check =
+        "mkdir -p notes built; echo mine > notes/todo; echo two >> edited.env; touch built/x";
     for (command, ending) in [
         ("touch a", json!({"land": true})),
         ("true", json!({})),
@@ -81,7 +84,8 @@ fn a_file_that_appeared_during_a_check_outlasts_its_worktree() {
         bridge.call_on("close", &run, json!({"discard": ending["discard"] == true}));
         assert!(!worktree(&run).exists());
         let copies = rig.path(Rig::STATE_DIR).join("saved").join(run["runId"].text());
-        assert_eq!(rig.listing(copies.join("byproducts")), ["notes"]);
+        assert_eq!(rig.listing(copies.join("byproducts")), ["edited.env", "notes"]);
+        assert_eq!(rig.contents(copies.join("byproducts/edited.env")), "one\ntwo\n");
         assert_eq!(rig.contents(copies.join("byproducts/notes/todo")), "mine\n");
     }
 }
@@ -95,4 +99,44 @@ fn an_edit_that_a_hook_takes_back_is_saved() {
     let run = land(&bridge, &worked(&rig, &bridge, "echo two > base; touch a"), json!({}));
     assert_landed(&rig, &run);
     assert_eq!(rig.contents(run["worktree"]["savedFiles"][0].text()), "two\n");
+}
+
+#[test]
+fn a_conflict_that_leaves_no_markers_keeps_the_worktree() {
+    let rig = repository(&[("binary", "\0one")]);
+    let bridge = rig.open();
+    let run = worked(&rig, &bridge, r"printf '\0agent' > binary");
+    commit(&rig, &[("binary", "\0person")]);
+    let run = land(&bridge, &run, json!({"maxFixes": 0}));
+    assert_failed(&run, "land-failed", "binary");
+    assert_has(&cli(&rig, &["worktrees", "--prune"]).success(), &["met a conflict"]);
+    let closed = bridge.call_on("close", &run, json!({}));
+    assert_has(closed["worktree"]["kept"].text(), &["met a conflict"]);
+    assert!(worktree(&run).exists());
+}
+
+#[test]
+fn the_agents_branch_stays_where_it_is_while_the_person_has_it() {
+    let rig = repository(&[]);
+    let bridge = rig.open();
+    let run = worked(&rig, &bridge, "touch a; git add a; git commit -m A; git switch --detach");
+    let branch = run["worktree"]["branch"].text();
+    commit(&rig, &[("on-main", "")]);
+    git(&rig, &format!("switch {branch}"));
+    commit(&rig, &[("mine", "")]);
+    let tip = git(&rig, "rev-parse HEAD");
+    assert_failed(&land(&bridge, &run, json!({})), "land-failed", "is checked out in");
+    assert_eq!((git(&rig, "rev-parse HEAD"), git(&rig, "status --short")), (tip, String::new()));
+    git(&rig, "switch main");
+    assert_landed(&rig, &land(&bridge, &run, json!({})));
+}
+
+#[test]
+fn a_diff_that_cannot_be_applied_says_so() {
+    let rig = repository(&[]);
+    let run = worked(&rig, &rig.open(), "head -c 9000000 /dev/urandom > large");
+    for words in [&["show", "--diff"][..], &["diff"]] {
+        let shown = cli(&rig, &[words, &[run["runId"].text()]].concat()).exited(0);
+        assert_has(&shown.stderr, &["not the whole change"]);
+    }
 }
