@@ -1,4 +1,4 @@
-//! Compiles the bundled adapters ahead of time, so that a first run does not wait for the compiler.
+//! Makes the program quick to start: it is linked at a fixed address, with its adapters compiled.
 
 #[cfg(feature = "precompiled")]
 #[path = "host/plugins/wasm/config.rs"]
@@ -10,6 +10,11 @@ use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
+    // Each command starts this program twice, and relocating it takes 2 ms and 1 MiB each time.
+    let is_static = env::var("CARGO_CFG_TARGET_FEATURE").is_ok_and(|it| it.contains("crt-static"));
+    if env::var("TARGET")?.ends_with("-linux-gnu") && !is_static {
+        println!("cargo::rustc-link-arg-bins=-no-pie");
+    }
     let output = PathBuf::from(env::var("OUT_DIR")?);
     // A debug build is made far more often than it is first run.
     let rows = if env::var("PROFILE")? == "release" { precompile(&output)? } else { String::new() };

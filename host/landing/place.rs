@@ -6,6 +6,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
@@ -13,6 +14,8 @@ use sha2::{Digest, Sha256};
 use super::objects::Point;
 use super::queue::{Entry, Queue, Stage, Turn};
 use crate::private;
+
+const GIVING_WAY_LIMIT: Duration = Duration::from_millis(500);
 
 /// Dropping it leaves the queue.
 pub struct Place {
@@ -60,6 +63,12 @@ impl Place {
 
     pub fn leave(&mut self) {
         (self.held, self.entry.stage) = (None, Stage::Waiting);
+    }
+
+    /// Leaves the processors to those ahead, unless they are slow and so have no use for them.
+    pub async fn give_way(&mut self, width: usize) -> Result<()> {
+        let is_next = self.wait(|queue, position| queue.to_be_next(position, width));
+        tokio::time::timeout(GIVING_WAY_LIMIT, is_next).await.unwrap_or(Ok(()))
     }
 
     /// See [`Queue::to_combine`].

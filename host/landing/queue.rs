@@ -62,6 +62,14 @@ impl Queue {
         }
     }
 
+    /// Goes once the entry at `position` is the next to be combined, or nearer.
+    pub fn to_be_next(&self, position: usize, width: usize) -> Turn<'_, ()> {
+        match position.checked_sub(width + 1) {
+            Some(ahead) => Turn::Wait(&self.entries[ahead]),
+            None => Turn::Go(()),
+        }
+    }
+
     /// For an entry that was checked on top of `tree`: true once it is first, and false as soon as
     /// the one that it builds on offers something else.
     pub fn to_advance(&self, position: usize, tree: &str) -> Turn<'_, bool> {
@@ -83,6 +91,20 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_those_behind_the_next_give_way() {
+        let entry = |number: u32| Entry {
+            ticket: number.to_string(),
+            version: 0,
+            confinement: 0,
+            stage: Stage::Waiting,
+        };
+        let queue = Queue { entries: (0..4).map(entry).collect() };
+        assert_eq!(queue.to_be_next(1, 1), Turn::Go(()));
+        assert_eq!(queue.to_be_next(3, 1), Turn::Wait(&entry(1)));
+        assert_eq!(queue.to_be_next(3, 3), Turn::Go(()));
+    }
 
     /// A tree is written as the letters of the runs whose work it holds.
     struct Run {

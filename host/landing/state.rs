@@ -74,6 +74,7 @@ impl State {
             if *place.stage() != Stage::Aside {
                 place.enter(Stage::Waiting).await?;
             }
+            place.give_way(job.parallel_checks).await?;
             self.last_tree = self.candidate.take().map(|it| it.tree).or(self.last_tree.take());
             bench.settle().await?;
             let (work, hooks, leftovers) = tokio::try_join!(

@@ -33,6 +33,7 @@ impl Progress {
     pub async fn follow(mut self, mut view: watch::Receiver<Record>) -> Result<Record> {
         let mut end = view.clone();
         loop {
+            let _ = tokio::time::timeout(FRAME, end.wait_for(Record::is_terminal)).await;
             let record = view.borrow_and_update().clone();
             // Nothing is drawn over a reply that is being typed.
             if !self.approvals.is_still_asking(&record).await {
@@ -42,12 +43,8 @@ impl Progress {
             if record.is_terminal() {
                 return Ok(record);
             }
-            let changed = async {
-                let _ = tokio::time::timeout(FRAME, end.wait_for(Record::is_terminal)).await;
-                view.changed().await
-            };
             tokio::select! {
-                changed = changed => changed.context("the run can no longer be followed")?,
+                changed = view.changed() => changed.context("the run can no longer be followed")?,
                 reply = self.approvals.reply() => self.approvals.settle(&record.run_id, reply).await,
                 () = tokio::time::sleep(TICK) => {}
             }
