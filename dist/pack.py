@@ -1,13 +1,9 @@
-"""Packs one binary as a wheel, npm packages and an archive. `package` calls it."""
+"""Packs a wheel's binary as npm packages and an archive. `package` calls it."""
 
 import argparse
-import base64
-import hashlib
 import io
 import json
 import os
-import re
-import stat
 import tarfile
 import zipfile
 from dataclasses import dataclass
@@ -24,8 +20,6 @@ SUMMARY: str = CARGO["package"]["description"]
 LICENSE: str = CARGO["workspace"]["package"]["license"]
 # GitHub names the repository that a workflow runs in.
 REPOSITORY = os.environ.get("GITHUB_REPOSITORY")
-# The oldest that installers know for every processor here.
-OLDEST_GLIBC_MINOR = 17
 # The date that npm itself gives the files of a package.
 FIXED_TIME = 499162500
 
@@ -36,7 +30,6 @@ Json = dict[str, Any]
 class Platform:
     os: str
     cpu: str
-    wheel_tag: str
 
 
 @dataclass(frozen=True)
@@ -46,11 +39,11 @@ class File:
 
 
 PLATFORMS = {
-    "x86_64-unknown-linux-gnu": Platform("linux", "x64", "manylinux_2_{}_x86_64"),
-    "aarch64-unknown-linux-gnu": Platform("linux", "arm64", "manylinux_2_{}_aarch64"),
-    "x86_64-apple-darwin": Platform("darwin", "x64", "macosx_11_0_x86_64"),
-    "aarch64-apple-darwin": Platform("darwin", "arm64", "macosx_11_0_arm64"),
-    "x86_64-pc-windows-msvc": Platform("win32", "x64", "win_amd64"),
+    "x86_64-unknown-linux-gnu": Platform("linux", "x64"),
+    "aarch64-unknown-linux-gnu": Platform("linux", "arm64"),
+    "x86_64-apple-darwin": Platform("darwin", "x64"),
+    "aarch64-apple-darwin": Platform("darwin", "arm64"),
+    "x86_64-pc-windows-msvc": Platform("win32", "x64"),
 }
 DOCUMENTS = {
     name: File((ROOT / name).read_bytes()) for name in ("README.md", "LICENSE")
@@ -59,22 +52,16 @@ DOCUMENTS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", type=Path)
+    parser.add_argument("wheel", type=Path)
     parser.add_argument("target", choices=PLATFORMS)
-    parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
-    target, output = arguments.target, arguments.output
-    if not arguments.binary.is_file():
-        parser.error(f"{arguments.binary} is not a file; name a built {NAME}")
-    platform, binary = PLATFORMS[target], File(arguments.binary.read_bytes(), 0o755)
+    target, output = arguments.target, arguments.wheel.parent
+    platform = PLATFORMS[target]
     program = f"{NAME}.exe" if platform.os == "win32" else NAME
+    binary = read_binary(arguments.wheel, program)
 
-    output.mkdir(parents=True, exist_ok=True)
-    for older in output.glob("coder?mcp?bridge-*"):
-        older.unlink()
     server = registry_entry()
     (output / "server.json").write_bytes(as_json(server).content)
-    write_wheel(output, platform, program, binary, server["name"])
     write_npm_launcher(output, server["name"])
     write_npm_binary(output, platform, {program: binary})
     folder = f"{NAME}-{target}"
@@ -93,39 +80,10 @@ def registry_entry() -> Json:
     return server
 
 
-def write_wheel(
-    output: Path, platform: Platform, program: str, binary: File, server_name: str
-) -> None:
-    # The tag says what this binary really asks of glibc.
-    minors = map(int, re.findall(rb"\0GLIBC_2\.(\d+)", binary.content))
-    tag = "py3-none-" + platform.wheel_tag.format(max([OLDEST_GLIBC_MINOR, *minors]))
-    # Python spells 2.1.0-rc.1 without the hyphen.
-    version = VERSION.replace("-", "")
-    stem = f"{NAME.replace('-', '_')}-{version}"
-    metadata = (
-        f"Metadata-Version: 2.4\nName: {NAME}\nVersion: {version}\nSummary: {SUMMARY}\n"
-        f"License-Expression: {LICENSE}\nLicense-File: LICENSE\n"
-        "Description-Content-Type: text/markdown\n\n"
-        # The MCP registry looks for this.
-        f"<!-- mcp-name: {server_name} -->\n"
-    )
-    wheel = (
-        f"Wheel-Version: 1.0\nGenerator: {NAME}\nRoot-Is-Purelib: false\nTag: {tag}\n"
-    )
-    info = f"{stem}.dist-info"
-    files = {
-        f"{stem}.data/scripts/{program}": binary,
-        f"{info}/METADATA": File(metadata.encode() + DOCUMENTS["README.md"].content),
-        f"{info}/WHEEL": File(wheel.encode()),
-        f"{info}/licenses/LICENSE": DOCUMENTS["LICENSE"],
-    }
-    rows = [f"{name},{digest(it)},{len(it.content)}\n" for name, it in files.items()]
-    files[f"{info}/RECORD"] = File("".join([*rows, f"{info}/RECORD,,\n"]).encode())
-    with zipfile.ZipFile(output / f"{stem}-{tag}.whl", "w") as archive:
-        for name, file in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = (stat.S_IFREG | file.mode) << 16
-            archive.writestr(entry, file.content, zipfile.ZIP_DEFLATED)
+def read_binary(wheel: Path, program: str) -> File:
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (it for it in archive.namelist() if it.endswith(f"/{program}"))
+        return File(archive.read(name), 0o755)
 
 
 def write_npm_launcher(output: Path, server_name: str) -> None:
@@ -181,11 +139,6 @@ def npm_name(platform: Platform) -> str:
 
 def as_json(value: Json) -> File:
     return File(f"{json.dumps(value, indent=2)}\n".encode())
-
-
-def digest(file: File) -> str:
-    hashed = hashlib.sha256(file.content).digest()
-    return "sha256=" + base64.urlsafe_b64encode(hashed).decode().rstrip("=")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,8 @@ jobs:
         with:
           python-version: "3.13"
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
+      - name: Name the server where the MCP registry looks on PyPI
+        run: echo "<!-- mcp-name:" "io.github.$GITHUB_REPOSITORY_OWNER/coder-mcp-bridge -->" >>README.md
       - run: dist/package
       - name: Check that it runs on old distributions
         if: runner.os == 'Linux'
