@@ -214,7 +214,12 @@ impl Rig {
     /// Runs git in a directory, and gives what it printed.
     #[track_caller]
     pub fn git(&self, directory: impl AsRef<Path>, arguments: &[&str]) -> String {
-        self.file("home/.gitconfig", "[user]\nname = Tests\nemail = tests@example.com\n");
+        let (file, identity) =
+            (self.path("home/.gitconfig"), "[user]\nname = Tests\nemail = tests@example.com\n");
+        // A bridge's git would find it empty while it is written again.
+        if !std::fs::read_to_string(&file).is_ok_and(|text| text == identity) {
+            self.file(file, identity);
+        }
         let mut command = self.command("git");
         let output = command.current_dir(self.path(directory)).args(arguments).output();
         let output = output.expect("git is installed");
